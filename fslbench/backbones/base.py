@@ -1,0 +1,67 @@
+"""The plugin contract for backbones."""
+
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+
+
+class Backbone(nn.Module):
+    """A network from images to features. A subclass gives its `name` and `build`."""
+
+    name: ClassVar[str]
+    frozen: ClassVar[bool] = False  # pretrained elsewhere, and never trained here
+    outside_data: ClassVar[bool] = False  # whether tables mark it as having seen other images
+    weights_id: ClassVar[str] = ""  # changes when pretrained weights do
+    # The input that it expects. None leaves the choice to the dataset.
+    image_size: ClassVar[int | None] = None
+    channels: ClassVar[int | None] = None
+    mean: ClassVar[tuple[float, ...] | None] = None
+    std: ClassVar[tuple[float, ...] | None] = None
+    centre: ClassVar[float] = 1.0  # the share of an image's short side that is kept
+    interpolation: ClassVar[str] = "bicubic"
+
+    def __init__(self, shape: tuple[int, ...], mixed_precision: bool = False) -> None:
+        super().__init__()
+        self.mixed_precision = mixed_precision
+        network = self.build(shape[0], shape[-1]).requires_grad_(not self.frozen)
+        self.network = network.to(memory_format=torch.channels_last)
+        with torch.no_grad():
+            maps = self.eval().maps(torch.zeros(1, *shape))
+        self.map_shape: tuple[int, ...] = tuple(maps.shape[1:])
+        self.width: int = self.pool(maps).shape[1]
+
+    def build(self, channels: int, size: int) -> nn.Module:
+        """A module from images to maps [count, c, h, w], or to features [count, width]."""
+        raise NotImplementedError(f"{type(self).__name__} must define build(self, channels, size)")
+
+    def pool(self, maps: Tensor) -> Tensor:
+        """From maps [count, c, h, w] to features [count, width]."""
+        return maps.permute(0, 2, 3, 1).mean((1, 2))  # Its gradient stays channels-last.
+
+    def maps(self, images: Tensor) -> Tensor:
+        """float32 [count, c, h, w]. Only training may compute them in bfloat16."""
+        mixed = self.mixed_precision and self.training
+        with torch.autocast(images.device.type, torch.bfloat16, enabled=mixed):
+            maps: Tensor = self.network(images)
+        return (maps if maps.ndim == 4 else maps[..., None, None]).to(images.dtype)
+
+    def features(self, images: Tensor) -> Tensor:
+        """float32 [count, width]."""
+        return self.pool(self.maps(images))
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.features(images)
+
+    def train(self, mode: bool = True) -> "Backbone":
+        return super().train(mode and not self.frozen)
+
+
+class Precomputed(Backbone):
+    """Stands in where the dataset already holds features."""
+
+    name = "precomputed"
+    frozen = outside_data = True
+
+    def build(self, channels: int, size: int) -> nn.Module:
+        return nn.Identity()

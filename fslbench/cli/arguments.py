@@ -1,0 +1,59 @@
+"""Options that several commands share."""
+
+import json
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from fslbench.errors import UserError
+
+Results = Annotated[Path, Option(metavar="DIR", help="The folder of result records.")]
+Plugins = Annotated[
+    list[Path] | None, Option("--plugin", metavar="FILE.py", help="Load a plugin file.")
+]
+Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
+Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")]
+Backbone = Annotated[str | None, Option(help="See `fslbench list backbones`.")]
+Settings = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a method's option.")
+]
+
+Dataset = Annotated[str, Option(help="A name (see `fslbench list datasets`), a folder or a file.")]
+Source = Annotated[Path | None, Option(help="A local copy of the named dataset.")]
+Split = Annotated[str | None, Option(metavar="NAME|FILE", help="The split of the classes.")]
+Ways = Annotated[int, Option(help="Classes in an episode.")]
+Shots = Annotated[int, Option(help="Labelled images of each class.")]
+Queries = Annotated[int, Option(help="Images of each class to classify.")]
+Episodes = Annotated[int, Option(help="Episodes to score.")]
+On = Annotated[str, Option(metavar="test|val", help="The classes to score. Tune on val.")]
+Protocol = Annotated[
+    list[str] | None, Option(metavar="KEY=VALUE", help="Change an option of the harness.")
+]
+
+DEFAULT_RESULTS = Path("results")
+
+
+def pairs(flag: str, items: list[str] | None) -> dict[str, Any]:
+    """KEY=VALUE texts as a dict. The typed options that receive it convert the values."""
+    values: dict[str, Any] = {}
+    for item in items or ():
+        key, equals, value = (part.strip() for part in item.partition("="))
+        if not equals:
+            raise UserError(f"{flag} takes KEY=VALUE, and got '{item}'.")
+        values[key.replace("-", "_")] = None if value.lower() in ("none", "null") else value
+    return values
+
+
+@contextmanager
+def quiet_stdout() -> Iterator[None]:
+    """Send whatever plugins print to stderr, so that stdout holds only the result."""
+    with redirect_stdout(sys.stderr):
+        yield
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, indent=1))

@@ -1,0 +1,101 @@
+"""Commands that show what there is: plugins, data, episodes and the cache."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import fslbench
+from fslbench.cli import arguments as shared
+from fslbench.cli.arguments import pairs, print_json, quiet_stdout
+from fslbench.errors import UserError
+
+
+def list_(
+    kind: Annotated[str, Argument(metavar="methods|datasets|backbones|figures|suites")],
+    name: Annotated[str | None, Argument(help="A method, to list its options.")] = None,
+    plugins: shared.Plugins = None,
+    json: shared.Json = False,
+) -> None:
+    """List what is installed."""
+    from tabulate import tabulate
+
+    from fslbench.catalogue import catalogue
+
+    with quiet_stdout():
+        entries = catalogue(kind, name, plugins or ())
+    if json:
+        print_json(entries)
+    else:
+        print(tabulate([entry.values() for entry in entries], (), "plain", disable_numparse=True))
+
+
+def data(
+    dataset: Annotated[str, Argument(help="A name, a folder or a file.")],
+    source: shared.Source = None,
+    split: shared.Split = None,
+    sheet: Annotated[Path | None, Option(help="Where to write the contact sheet.")] = None,
+    plugins: shared.Plugins = None,
+    json: shared.Json = False,
+) -> None:
+    """Prepare a dataset and describe it."""
+    with quiet_stdout():
+        description = fslbench.describe(
+            dataset, source=source, split=split, sheet=sheet, plugins=plugins or ()
+        )
+    if json:
+        print_json(asdict(description))
+    else:
+        print(description)
+
+
+def episodes(
+    dataset: shared.Dataset = "glyphs",
+    source: shared.Source = None,
+    split: shared.Split = None,
+    ways: shared.Ways = 5,
+    shots: shared.Shots = 1,
+    queries: shared.Queries = 15,
+    episodes: shared.Episodes = 600,
+    on: shared.On = "test",
+    protocol: shared.Protocol = None,
+    plugins: shared.Plugins = None,
+    output: Annotated[Path | None, Option(help="A CSV file, in place of stdout.")] = None,
+) -> None:
+    """Export the test episodes as CSV: episode, role, file, label."""
+    with quiet_stdout():
+        text = fslbench.export_episodes(
+            output,
+            dataset=dataset,
+            source=source,
+            split=split,
+            ways=ways,
+            shots=shots,
+            queries=queries,
+            episodes=episodes,
+            on=on,
+            protocol=pairs("--protocol", protocol),
+            plugins=plugins,
+        )
+    print(output or text.rstrip("\n"))
+
+
+def cache(
+    kinds: Annotated[list[str] | None, Argument(help="The kinds to clear. [default: all]")] = None,
+    clear: Annotated[bool, Option("--clear", help="Delete the entries.")] = False,
+) -> None:
+    """Show what takes the cache's space, or clear it. Results and your own data are never in it."""
+    from rich.filesize import decimal
+    from tabulate import tabulate
+
+    from fslbench.cache import KINDS, cache_root
+
+    if clear:
+        print(f"Freed {decimal(fslbench.clear_cache(kinds or KINDS))}.")
+        return
+    if kinds:
+        raise UserError("Kinds go with --clear, as in `fslbench cache --clear features`.")
+    usage = fslbench.cache_usage()
+    rows = [(kind, count, decimal(size), KINDS[kind]) for kind, (count, size) in usage.items()]
+    print(f"{cache_root()}\n\n{tabulate(rows, ['Kind', 'Entries', 'Size', 'What it holds'])}")

@@ -1,0 +1,40 @@
+"""The `fslbench` command."""
+
+import os
+import signal
+import sys
+
+import typer
+
+from fslbench.cli import inspecting, reporting, running
+from fslbench.console import say
+from fslbench.errors import UserError, explained
+from fslbench.process import tune_allocator
+
+app = typer.Typer(
+    help="Is this few-shot method really better than that one?",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (running.run, running.sweep, running.predict, running.check):
+    app.command()(command)
+for command in (reporting.table, reporting.compare, reporting.report, reporting.plot):
+    app.command()(command)
+app.command("list")(inspecting.list_)
+for command in (inspecting.data, inspecting.episodes, inspecting.cache):
+    app.command()(command)
+
+
+def main() -> None:
+    tune_allocator()
+    # A scheduler's SIGTERM then cleans up as Ctrl-C does.
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    try:
+        app()
+    except (UserError, OSError) as error:
+        if os.environ.get("FSLBENCH_DEBUG"):
+            raise
+        say(f"Error: {explained(error)}")
+        sys.exit(2)

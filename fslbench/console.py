@@ -1,0 +1,66 @@
+"""Progress and warnings. All of it goes to stderr, so that stdout holds only results."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Protocol
+
+SECONDS_BETWEEN_LOG_LINES = 20
+
+
+class Advance(Protocol):
+    def __call__(self, amount: int, note: str = "") -> None: ...
+
+
+def say(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+
+
+def warn(message: str) -> None:
+    say(f"Warning: {message}")
+
+
+@contextmanager
+def progress(title: str, total: int | None, done: int = 0) -> Iterator[Advance]:
+    """A bar with the time left; in a log file, an occasional line instead."""
+    from rich import progress as bars
+    from rich.console import Console
+
+    console = Console(stderr=True)
+    columns = (
+        bars.TextColumn("{task.description}", markup=False),
+        bars.BarColumn(),
+        bars.TaskProgressColumn(),
+        bars.TimeRemainingColumn(),
+        bars.TextColumn("{task.fields[note]}", markup=False),
+    )
+    live = console.is_terminal or console.is_jupyter
+    with bars.Progress(
+        *columns, console=console, transient=True, disable=not live, redirect_stdout=False
+    ) as bar:
+        task = bar.add_task(title, total=total, completed=done, note="")
+        log = _occasionally(say)
+
+        def advance(amount: int, note: str = "") -> None:
+            bar.update(task, advance=amount, note=note)
+            if not live:
+                state = bar.tasks[0]
+                left = timedelta(seconds=state.time_remaining or 0)
+                share = f"{state.percentage:.0f}%, {left} left" if total else state.completed
+                log(f"{title}: {share} {note}".rstrip())
+
+        yield advance
+
+
+def _occasionally(write: Callable[[str], None]) -> Callable[[str], None]:
+    last = time.monotonic()
+
+    def log(line: str) -> None:
+        nonlocal last
+        if time.monotonic() - last >= SECONDS_BETWEEN_LOG_LINES:
+            last = time.monotonic()
+            write(line)
+
+    return log

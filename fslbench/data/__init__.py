@@ -1,0 +1,1 @@
+"""Sources -> a store of decoded images -> class splits."""

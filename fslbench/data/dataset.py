@@ -1,0 +1,122 @@
+"""The contract for datasets, and the dataset that a user's own path or object becomes."""
+
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from fslbench.data.archives import Archives, is_archive
+from fslbench.data.download import Download
+from fslbench.data.layouts import arrays, folders, tables
+from fslbench.data.listing import Listing
+from fslbench.errors import UserError
+from fslbench.files import name_of_dataset
+
+SEARCH_DEPTH = 3
+
+
+class Dataset:
+    """A source of labelled images.
+
+    A subclass with no files overrides `generate`. One with files names its `downloads` or is
+    given a `--source`, and overrides `read` unless they lie in a common layout.
+    """
+
+    name: str
+    image_size = 84
+    native_size: int | None = None  # images are no larger than this
+    channels = 3
+    mean: tuple[float, ...] = (0.485, 0.456, 0.406)
+    std: tuple[float, ...] = (0.229, 0.224, 0.225)
+    characters = False  # if so, a mirror image is not the same class
+    rotations = False  # whether each quarter turn of a class is a class of its own
+    generated = False  # whether tables call it a generated demo set
+    splits: Mapping[str, Path] = {}  # split files by name; the first is the default
+    complete_size: int | None = None  # a copy with another number of images is marked partial
+    downloads: tuple[Download, ...] = ()
+    terms = ""  # shown when downloading
+
+    def generate(self) -> Listing | None:
+        """The examples of a dataset that needs no files."""
+        return None
+
+    def read(self, folder: Path) -> Listing | None:
+        """The examples in this folder, or None if the dataset is not right there."""
+        parquet = [Path(file) for file in folders.files_in(folder, ".parquet")]
+        lists = tables.image_lists_in(folder)
+        listing = tables.read_image_lists(lists) or tables.read_parquet(parquet)
+        if listing and lists and _only_repeats_folders(listing):
+            return folders.read_class_folders(folder)
+        return listing or folders.read_class_folders(folder)
+
+    def read_file(self, file: Path) -> Listing | None:
+        """The examples in a file that is not an archive."""
+        suffix = file.suffix.lower()
+        if suffix in arrays.FEATURE_SUFFIXES:
+            return arrays.read_features(file)
+        if suffix in tables.CSV_SUFFIXES:
+            return tables.read_image_lists([file])
+        return tables.read_parquet([file]) if suffix == ".parquet" else None
+
+    def owns(self, name: str) -> bool:
+        """Whether an archive of this name, met while searching a folder, is the dataset's."""
+        return True
+
+    def places_below(self, folder: Path) -> list[Path]:
+        """Where else to look, if `read` found nothing in a folder."""
+        children = folders.subfolders(folder)
+        return children if len(children) == 1 else []
+
+    def locate(self, source: Path) -> Listing:
+        """Find the dataset at a path or a little below it, packed or unpacked."""
+        if not source.exists():
+            raise UserError(f"{source} does not exist.")
+        if is_archive(source):
+            return Archives([source], self.locate)
+        found = self.read_file(source) if source.is_file() else next(self._search(source), None)
+        if found is None:
+            raise UserError(
+                f"Found no images of {self.name} in {source}. Expected one folder of images for "
+                "each class, a CSV of path and label, or another layout in docs/datasets.md."
+            )
+        return found
+
+    def _search(self, root: Path) -> Iterator[Listing]:
+        level = [root]
+        for _ in range(SEARCH_DEPTH + 1):
+            level = [folder for folder in level if os.access(folder, os.R_OK)]
+            yield from filter(None, map(self.read, level))
+            for folder in level:
+                paths = [Path(entry) for entry in folders.entries(folder) if self.owns(entry.name)]
+                if archives := [path for path in paths if is_archive(path)]:
+                    yield Archives(archives, self.locate)
+            level = [child for folder in level for child in self.places_below(folder)]
+
+
+def _only_repeats_folders(listing: Listing) -> bool:
+    """Such a list adds nothing to the class folders, and may lack their newer images."""
+    return all(
+        example.part is None and example.file.rpartition("/")[0] == example.label
+        for example in listing.examples()
+    )
+
+
+class OwnFiles(Dataset):
+    """A folder, archive, CSV, parquet file or file of features."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.name = path, name_of_dataset(path)
+
+    def generate(self) -> Listing:
+        return self.locate(self.path)
+
+
+class OwnPairs(Dataset):
+    """A torch dataset of (image, label)."""
+
+    def __init__(self, pairs: Any) -> None:
+        self.pairs = pairs
+        self.name = type(pairs).__name__
+
+    def generate(self) -> Listing:
+        return arrays.read_pairs(self.pairs)

@@ -1,0 +1,132 @@
+"""`fslbench.describe`: what a dataset holds, and what may be wrong with it."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from fslbench.cache import cached_folder
+from fslbench.data.loading import Data, find_dataset, load, preprocessing_for
+from fslbench.errors import UserError, listed
+from fslbench.files import replacing
+from fslbench.fingerprint import digest
+from fslbench.registry import Registry
+from fslbench.request import Protocol
+
+SHEET_CLASSES, SHEET_IMAGES, SHEET_CELL, SHEET_MARGIN = 8, 10, 64, 200
+SHEET = "contact-sheet.png"
+
+
+@dataclass(frozen=True)
+class Description:
+    name: str
+    split: str
+    generated: bool
+    partial: bool
+    rotations: bool
+    classes: dict[str, list[str]]  # by part
+    images: dict[str, int]  # by part
+    smallest: dict[str, int]  # distinct images in the smallest classes
+    repeats: int  # images that their class already holds, which count once
+    duplicates: list[list[str]]  # groups of identical files that cross the split
+    unused_classes: list[str]
+    sheet: str | None
+
+    def __str__(self) -> str:
+        marks = ", a generated demo set" * self.generated + ", a partial copy" * self.partial
+        lines = [f"{self.name}{marks}, split {self.split}"]
+        lines += [
+            f"  {part:<5} {len(names):>5} classes {self.images[part]:>8,} images   "
+            f"{listed(names, 4 if self.split != 'auto' else 12)}"
+            for part, names in self.classes.items()
+        ]
+        smallest = ", ".join(f"{name} ({count})" for name, count in self.smallest.items())
+        remarks = {
+            "Each class also serves in three more rotations.": self.rotations,
+            f"Not in the split: {listed(self.unused_classes)}": self.unused_classes,
+            f"Smallest classes: {smallest}": True,
+            f"Repeats within a class, which count once: {self.repeats}": self.repeats,
+            f"Duplicates across splits: {len(self.duplicates) or 'none'}": True,
+            **{"  " + " = ".join(files): True for files in self.duplicates[:10]},
+            f"Contact sheet: {self.sheet}": self.sheet,
+        }
+        return "\n".join(lines + [remark for remark, applies in remarks.items() if applies])
+
+
+def describe(
+    dataset: Any,
+    *,
+    source: Path | str | None = None,
+    split: Path | str | None = None,
+    sheet: Path | str | None = None,
+    plugins: Iterable[Path | str] = (),
+) -> Description:
+    """Prepare a dataset and describe it. The contact sheet goes to `sheet`, or into the cache."""
+    if sheet and Path(sheet).suffix.lower() != ".png":
+        raise UserError(f"The contact sheet {sheet} must end in .png.")
+    found = find_dataset(dataset, Registry(plugins))
+    preprocessing = preprocessing_for(found, None, Protocol())
+    data = load(found, Path(source) if source else None, split, preprocessing)
+    store, classes = data.store, data.split.classes
+    files = dict(zip(store.classes, np.bincount(store.labels).tolist(), strict=True))
+    sizes = sorted((len(store.rows_by_class[name]), name) for name in data.split.all_classes)
+    return Description(
+        name=found.name,
+        split=data.split.name,
+        generated=found.generated,
+        partial=data.partial,
+        rotations=found.rotations,
+        classes=classes,
+        images={part: sum(files[name] for name in names) for part, names in classes.items()},
+        smallest={name: count for count, name in sizes[:5]},
+        repeats=len(store.labels) - sum(map(len, store.rows_by_class.values())),
+        duplicates=_duplicates(data),
+        unused_classes=sorted(set(store.classes) - set(data.split.all_classes)),
+        sheet=None if store.holds_features else str(_write_sheet(data, sheet)),
+    )
+
+
+def _duplicates(data: Data) -> list[list[str]]:
+    store = data.store
+    rows = [np.unique(part.rows) for part in data.parts.values()]
+    in_each_part = np.concatenate([np.unique(store.identities[group]) for group in rows])
+    identities, parts = np.unique(in_each_part, return_counts=True)
+    groups = defaultdict(list)
+    for row in np.flatnonzero(np.isin(store.identities, identities[parts > 1])):
+        groups[store.identities[row]].append(store.files[row])
+    return sorted(groups.values())
+
+
+def _write_sheet(data: Data, path: Path | str | None) -> Path:
+    if path is None:
+        key = digest(SHEET, data.fingerprint, data.split.classes)
+        return cached_folder("images", key, lambda new: _sheet(data).save(new / SHEET)) / SHEET
+    with replacing(Path(path)) as draft:
+        _sheet(data).save(draft, "PNG")
+    return Path(path)
+
+
+def _sheet(data: Data) -> Image.Image:
+    from matplotlib.font_manager import findfont
+    from PIL.ImageFont import truetype
+
+    lines = [
+        (part, name)
+        for part, names in data.split.classes.items()
+        for name in names[:: max(1, len(names) // SHEET_CLASSES)][:SHEET_CLASSES]
+    ]
+    pitch = SHEET_CELL + 2
+    sheet = Image.new("RGB", (SHEET_MARGIN + SHEET_IMAGES * pitch, len(lines) * pitch), "white")
+    font = truetype(findfont("DejaVu Sans"), 12)
+    for line, (part, name) in enumerate(lines):
+        ImageDraw.Draw(sheet).text((4, line * pitch + 16), f"{part}\n{name[:28]}", "black", font)
+        for column, row in enumerate(data.store.rows_by_class[name][:SHEET_IMAGES]):
+            image = Image.fromarray(data.store.inputs[row].transpose(1, 2, 0).squeeze())
+            sheet.paste(
+                image.resize((SHEET_CELL,) * 2), (SHEET_MARGIN + column * pitch, line * pitch)
+            )
+    return sheet

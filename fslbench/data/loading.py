@@ -1,0 +1,161 @@
+"""From what the user typed to a decoded dataset with its split."""
+
+import os
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from fslbench.cache import entry_path
+from fslbench.console import warn
+from fslbench.data.dataset import Dataset, OwnFiles, OwnPairs
+from fslbench.data.decoding import Preprocessing
+from fslbench.data.download import fetch
+from fslbench.data.listing import Listing
+from fslbench.data.parts import Part
+from fslbench.data.splits import AUTOMATIC, GIVEN, PARTS, Split, implied_split, read_split
+from fslbench.data.store import Store, open_store
+from fslbench.errors import UserError, listed, unknown
+from fslbench.files import replacing
+from fslbench.fingerprint import digest
+from fslbench.registry import Registry
+from fslbench.request import Protocol
+
+if TYPE_CHECKING:
+    from fslbench.backbones.base import Backbone
+
+PART_TITLES = {"train": "training", "val": "validation", "test": "test"}
+
+
+@dataclass(frozen=True)
+class Data:
+    """A dataset, decoded and split."""
+
+    dataset: Dataset
+    store: Store
+    split: Split
+    partial: bool
+
+    @cached_property
+    def parts(self) -> dict[str, Part]:
+        rows = self.store.rows_by_class
+        return {
+            part: Part(
+                PART_TITLES[part],
+                self.store,
+                {label: rows[label] for label in self.split.classes[part]},
+                self.dataset.rotations,
+            )
+            for part in PARTS
+        }
+
+    @property
+    def has_default_split(self) -> bool:
+        return self.split.name in ([*self.dataset.splits][:1] or [AUTOMATIC, GIVEN])
+
+    @property
+    def fingerprint(self) -> str:
+        return digest([part.fingerprint for part in self.parts.values()])
+
+
+def find_dataset(wanted: Any, registry: Registry) -> Dataset:
+    """A registered name, a path, a `Dataset` or a torch dataset of (image, label)."""
+    if isinstance(wanted, str) and wanted in registry.names("dataset"):
+        wanted = registry.get("dataset", wanted)
+    if isinstance(wanted, type) and issubclass(wanted, Dataset):
+        return wanted()
+    if isinstance(wanted, Dataset):
+        return wanted
+    if not isinstance(wanted, str | Path):
+        if not (hasattr(wanted, "__getitem__") or hasattr(wanted, "__iter__")):
+            raise UserError(f"{wanted!r} is not a dataset's name, a path or a torch dataset.")
+        return OwnPairs(wanted)
+    path = Path(wanted).expanduser()
+    if wanted and path.exists():
+        return OwnFiles(Path(os.path.abspath(path)))
+    if len(path.parts) > 1 or path.suffix:
+        raise UserError(f"The dataset {path} does not exist.")
+    dataset: Dataset = registry.get("dataset", str(wanted))  # Raises, with a suggestion.
+    return dataset
+
+
+def preprocessing_for(
+    dataset: Dataset, backbone: "type[Backbone] | None", protocol: Protocol
+) -> Preprocessing:
+    """The protocol has the first word, then the backbone, then the dataset."""
+
+    def preferred(name: str) -> Any:
+        return getattr(backbone, name, None) or getattr(dataset, name)
+
+    size = protocol.image_size or preferred("image_size")
+    return Preprocessing(
+        size=size,
+        channels=preferred("channels"),
+        mean=tuple(preferred("mean")),
+        std=tuple(preferred("std")),
+        stored_size=min(size, dataset.native_size or size),
+        centre=backbone.centre if backbone else 1.0,
+        interpolation=backbone.interpolation if backbone else "bicubic",
+        crop=protocol.crop,
+    )
+
+
+def load(
+    dataset: Dataset, source: Path | None, split: str | Path | None, preprocessing: Preprocessing
+) -> Data:
+    chosen = chosen_split(dataset, split)
+    source = source and source.expanduser().absolute()
+    store = open_store(_listing(dataset, source), preprocessing)
+    chosen = chosen or implied_split(store.classes, store.parts)
+    if missing := sorted(set(chosen.all_classes) - set(store.classes)):
+        raise UserError(
+            f"This copy of {dataset.name} lacks {len(missing)} classes of the split "
+            f"'{chosen.name}': {listed(missing, 5)}. Use a complete copy, or a --split file "
+            "that names only classes that are there."
+        )
+    images = len(store.labels)
+    partial = dataset.complete_size not in (None, images)
+    if partial:
+        warn(
+            f"This is a partial copy of {dataset.name}: {images:,} images, where the complete "
+            f"dataset has {dataset.complete_size:,}. Its results are marked and kept apart."
+        )
+    elif source and dataset.complete_size:
+        with replacing(_remembered(dataset)) as draft:
+            draft.write_bytes(bytes(source))
+    return Data(dataset, store, chosen, partial)
+
+
+def chosen_split(dataset: Dataset, split: str | Path | None) -> Split | None:
+    name = str(split or next(iter(dataset.splits), AUTOMATIC))
+    if name in dataset.splits:
+        return Split(name, read_split(dataset.splits[name]).classes)
+    if name == AUTOMATIC and not dataset.splits:
+        return None
+    path = Path(name).expanduser()
+    if not path.exists():
+        if path.suffix or len(path.parts) > 1:
+            raise UserError(f"The split file {path} does not exist.")
+        raise unknown(f"split of {dataset.name}", name, dataset.splits or [AUTOMATIC])
+    own = read_split(path)
+    # A user's file must not pass for the standard split that it is named after.
+    return Split(path.name, own.classes) if own.name in (*dataset.splits, AUTOMATIC, GIVEN) else own
+
+
+def _listing(dataset: Dataset, source: Path | None) -> Listing:
+    if generated := dataset.generate():
+        if source:
+            raise UserError(f"--source is for a benchmark's local copy, not for {dataset.name}.")
+        return generated
+    if source is None and _remembered(dataset).is_file():
+        source = Path(os.fsdecode(_remembered(dataset).read_bytes()))
+        if not source.exists():
+            warn(f"The copy of {dataset.name} at {source} is gone.")
+            source = None
+    if source is None and not dataset.downloads:
+        raise UserError(f"{dataset.name} can't be downloaded. Give a local copy with --source.")
+    return dataset.locate(source or fetch(dataset.name, dataset.downloads, dataset.terms))
+
+
+def _remembered(dataset: Dataset) -> Path:
+    return entry_path("sources", digest(dataset.name)).with_suffix(".path")

@@ -1,0 +1,75 @@
+"""A part of a split: its classes, and their images as positions that episodes index."""
+
+import math
+from collections.abc import Mapping
+from functools import cached_property
+
+import numpy as np
+
+from fslbench.data.store import Store
+from fslbench.fingerprint import digest
+
+
+class Part:
+    """Images grouped by class: class c holds the positions from `starts[c]`, `counts[c]` of them.
+
+    With `rotations`, all the classes follow three more times, each time turned a quarter further.
+    """
+
+    def __init__(
+        self, name: str, store: Store, rows: Mapping[str, np.ndarray], rotations: bool = False
+    ) -> None:
+        self.name, self.store, self.rotations = name, store, rotations
+        self.rows_by_class = dict(sorted(rows.items()))
+        turns = range(4 if rotations else 1)
+        self.classes = [
+            f"{label} turned {90 * turn}°" if turn else label
+            for turn in turns
+            for label in self.rows_by_class
+        ]
+        groups = [group for _ in turns for group in self.rows_by_class.values()]
+        self.counts = np.array([len(group) for group in groups], np.int64)
+        self.starts = self.counts.cumsum() - self.counts
+        self.rows = np.concatenate([np.empty(0, np.int64), *groups])
+        self.labels = np.repeat(np.arange(len(groups)), self.counts)
+        self.turns = np.repeat(turns, len(self.rows) // len(turns))
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def identities(self) -> np.ndarray:
+        """For each position, a hash of the source pixels and their turn."""
+        return np.asarray(self.store.identities[self.rows] ^ self.turns.astype("<u8"))
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return digest(self.counts.tolist(), self.identities.tobytes())
+
+    def first(self, count: int, classes: int | None = None) -> "Part":
+        """At most `count` images of each class. Their order is a hash, so these are a sample."""
+        kept = list(self.rows_by_class.items())[:classes]
+        return self._with({label: rows[:count] for label, rows in kept})
+
+    def hide_labels(self, share: float, level: str) -> tuple["Part", "Part"]:
+        """The labelled part and the unlabelled one: a share of each class, or of the classes."""
+        classes = self.rows_by_class
+        if level == "task":
+            chosen = set(sorted(classes, key=digest)[: _share_of(len(classes), share)])
+            kept = {label: len(rows) * (label in chosen) for label, rows in classes.items()}
+        else:
+            kept = {label: _share_of(len(rows), share) for label, rows in classes.items()}
+        labelled = {label: rows[: kept[label]] for label, rows in classes.items() if kept[label]}
+        hidden = {
+            label: rows[kept[label] :]
+            for label, rows in classes.items()
+            if level == "sample" or not kept[label]
+        }
+        return self._with(labelled, "labelled training"), self._with(hidden, "unlabelled training")
+
+    def _with(self, rows: Mapping[str, np.ndarray], name: str | None = None) -> "Part":
+        return Part(name or self.name, self.store, rows, self.rotations)
+
+
+def _share_of(count: int, share: float) -> int:
+    return max(1, math.floor(count * share + 0.5))

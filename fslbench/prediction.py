@@ -1,0 +1,130 @@
+"""`fslbench.predict`: class names for new images, from a few labelled ones."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fslbench.backbones.pretrained import find_backbone
+from fslbench.data.dataset import Dataset, OwnFiles
+from fslbench.data.layouts.folders import images_in, subfolders
+from fslbench.data.listing import Example
+from fslbench.data.loading import preprocessing_for
+from fslbench.data.parts import Part
+from fslbench.data.store import decode_all, open_store
+from fslbench.devices import choose_device, seeded
+from fslbench.distances import cosines, unit
+from fslbench.embedding import Embedder, embed_all
+from fslbench.errors import UserError, blaming
+from fslbench.evaluation import logits_of
+from fslbench.feature_method import FeatureMethod, FeatureOptions
+from fslbench.inputs import Features, normalise
+from fslbench.method import Context
+from fslbench.models import load_model
+from fslbench.registry import Registry
+from fslbench.request import Protocol
+from fslbench.results.selectors import select_run
+from fslbench.results.store import ResultStore
+from fslbench.task import Task
+
+DEFAULT_BACKBONE = "timm:resnet18.a1_in1k"
+IMAGES_AT_ONCE = 256
+
+
+@dataclass(frozen=True)
+class Prediction:
+    file: str
+    label: str
+    probability: float  # the softmax of the logits: a ranking, not a calibrated chance
+
+
+class _NearestCentroid(FeatureMethod):
+    name = "nearest centroid"
+
+    def classify(self, task: Task) -> Tensor:
+        return 20 * cosines(task.query, task.map(unit).class_means())
+
+
+def predict(
+    support: Path | str,
+    images: Iterable[Path | str] | Path | str,
+    *,
+    run: str | None = None,
+    backbone: str | None = None,
+    device: str = "auto",
+    plugins: Iterable[Path | str] = (),
+    results: Path | str = "results",
+) -> list[Prediction]:
+    """Label images, or folders of them, with the classes of `support`, which may be unequal.
+
+    `run` selects a finished run, whose method does the work. Otherwise the nearest class mean is
+    taken in the features of a pretrained `backbone`.
+    """
+    if run and backbone:
+        raise UserError("Give either --run or --backbone: a run brings its own backbone.")
+    given = [images] if isinstance(images, str | Path) else images
+    files = [file for path in given for file in _images_at(Path(path))]
+    if not files:
+        raise UserError("Found no images to label.")
+    listing = OwnFiles(Path(support).absolute()).generate()
+    if run:
+        record = select_run(ResultStore(results).records(), run)
+        if record.image_size is None:
+            raise UserError(f"Run {record.id} used precomputed features, so it can't read images.")
+        embedder = load_model(record, plugins, device).embedder
+    else:
+        embedder = _pretrained(backbone or DEFAULT_BACKBONE, Registry(plugins), device)
+    method, preprocessing = embedder.method, replace(embedder.preprocessing, crop=False)
+    store = open_store(listing, preprocessing)
+    part = Part("support", store, store.rows_by_class)
+    if len(part.classes) < 2 or store.holds_features:
+        raise UserError(f"{support} must hold images of at least two classes.")
+    decoded = decode_all((Example("", file, file) for file in files), preprocessing, len(files))
+    with blaming(f"The method {method.name}"), seeded("predict"):
+        examples = embed_all(method, embedder.images(part), np.arange(len(part)))[None]
+        labels = torch.from_numpy(part.labels)[None].to(embedder.device)
+        batches = _embedded(embedder, (image.values for image in decoded))
+        if method.transductive:  # It is to see all the images together.
+            batches = iter([torch.cat(list(batches))])
+        tasks = (Task(examples, labels, query[None], len(part.classes)) for query in batches)
+        best = torch.cat([logits_of(method, task)[0] for task in tasks]).softmax(1).max(1)
+    return [
+        Prediction(file, part.classes[label], chance)
+        for file, label, chance in zip(
+            files, best.indices.tolist(), best.values.tolist(), strict=True
+        )
+    ]
+
+
+def _images_at(path: Path, above: Sequence[Path] = ()) -> list[str]:
+    if not path.exists():
+        raise UserError(f"{path} does not exist.")
+    if not path.is_dir():
+        return [str(path)]
+    if path.resolve() in above:  # A link back to a folder that is being read.
+        return []
+    nested = (_images_at(folder, [*above, path.resolve()]) for folder in subfolders(path))
+    return images_in(path) + [file for files in nested for file in files]
+
+
+def _pretrained(name: str, registry: Registry, device: str) -> Embedder:
+    backbone = find_backbone(name, registry)
+    if not backbone.frozen:
+        raise UserError(f"The backbone {name} is untrained. Give timm:NAME, or a finished --run.")
+    preprocessing = preprocessing_for(Dataset(), backbone, Protocol())
+    shape = (preprocessing.channels, preprocessing.size, preprocessing.size)
+    context = Context(shape, preprocessing.mean, preprocessing.std)
+    chosen = choose_device(device)
+    method = _NearestCentroid(FeatureOptions(), context, backbone).to(chosen)
+    return Embedder(method, preprocessing, chosen)
+
+
+def _embedded(embedder: Embedder, images: Iterator[np.ndarray]) -> Iterator[Tensor]:
+    while stored := list(islice(images, IMAGES_AT_ONCE)):
+        pixels = torch.from_numpy(np.stack(stored)).contiguous().to(embedder.device)
+        inputs = Features(normalise(pixels, embedder.preprocessing))
+        yield embed_all(embedder.method, inputs, np.arange(len(stored)))

@@ -1,0 +1,1 @@
+"""Tables and the HTML report, from records alone. Nothing here imports torch."""

@@ -1,0 +1,172 @@
+"""What a table says, apart from how a format writes it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from statistics import fmean
+
+from fslbench.reporting.published import PublishedRow
+from fslbench.results.grouping import Grid, Row, Setting
+from fslbench.results.statistics import (
+    LEVEL,
+    Estimate,
+    as_matrix,
+    difference,
+    estimate,
+    holm,
+    worst_share,
+)
+
+EXTRAS = {"worst": "worst 5%", "times": "training, per episode"}
+LEADING_HEADINGS = ("Method", "Backbone", "Recipe")
+TRANSDUCTIVE, OUTSIDE_DATA, OTHER_PROTOCOL = "†", "‡", "§"
+
+
+@dataclass
+class Score:
+    """One row's result in one setting."""
+
+    row: Row
+    setting: Setting
+    accuracy: Estimate
+    best: bool = False  # the best, or not significantly worse
+    gap: Estimate | None = None  # against the baseline
+
+    @property
+    def seeds(self) -> list[int]:
+        return sorted(record.seed for record in self.row.cells[self.setting])
+
+    @property
+    def worst(self) -> float:
+        return worst_share(as_matrix(self.row.scores(self.setting)))
+
+    @property
+    def training_seconds(self) -> float:
+        return fmean(record.seconds.get("training", 0) for record in self.row.cells[self.setting])
+
+    @property
+    def episode_seconds(self) -> float:
+        runs = self.row.cells[self.setting]
+        return fmean(record.seconds.get("episodes", 0) / record.episodes for record in runs)
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str = ""
+    bold: bool = False
+
+
+@dataclass
+class Table:
+    grid: Grid
+    baseline: Row | None = None
+    extras: Sequence[str] = ()
+    published: Sequence[PublishedRow] = ()
+    remarks: list[str] = field(default_factory=list)
+
+    @cached_property
+    def scores(self) -> dict[Setting, list[Score]]:
+        columns: dict[Setting, list[Score]] = {setting: [] for setting in self.grid.settings}
+        for row in self.grid.rows:
+            for setting in row.cells:
+                score = Score(row, setting, estimate(as_matrix(row.scores(setting))))
+                if self.baseline and setting in self.baseline.cells and row != self.baseline:
+                    score.gap = difference(row.scores(setting), self.baseline.scores(setting))
+                columns[setting].append(score)
+        for setting, column in columns.items():
+            _mark_best(column, setting)
+        return columns
+
+    @cached_property
+    def headings(self) -> list[tuple[str, str]]:
+        """For each column after the leading ones, its dataset's title and its own."""
+        others = ["Δ"] * bool(self.baseline) + [EXTRAS[name] for name in self.extras]
+        return [
+            (self.grid.dataset_title(setting), title)
+            for setting in self.grid.settings
+            for title in (self.grid.shots_title(setting), *others)
+        ]
+
+    @cached_property
+    def body(self) -> list[list[Cell]]:
+        width = len(self.headings) // len(self.grid.settings)
+        lines = {id(row): [Cell()] * len(self.headings) for row in self.grid.rows}
+        for position, column in enumerate(self.scores.values()):
+            for score in column:
+                lines[id(score.row)][position * width : (position + 1) * width] = self._cells(score)
+        body = [[*_leading(row), *lines[id(row)]] for row in self.grid.rows]
+        for row in self.published:
+            marks = TRANSDUCTIVE * row.transductive + OUTSIDE_DATA * row.outside_data
+            line = [Cell(f"{row.method} {marks}".strip()), Cell(row.backbone), Cell(row.origin)]
+            for setting in self.grid.settings:
+                figure = row.figures.get(setting)
+                mark = f" {OTHER_PROTOCOL}" if figure and figure.differences else ""
+                text = with_interval(figure.accuracy, figure.ci95) + mark if figure else ""
+                line += [Cell(text), *[Cell()] * (width - 1)]
+            body.append(line)
+        return body
+
+    @cached_property
+    def notes(self) -> list[str]:
+        rows = [*self.grid.rows, *self.published]
+        seeds = {len(runs) for row in self.grid.rows for runs in row.cells.values()}
+        covers = "the choice of episodes, not training luck (one seed)"
+        if max(seeds) > 1:
+            covers = "the choice of episodes and, where a cell counts seeds, their spread"
+        notes = {
+            f"Accuracy in percent. ± is a 95% interval that covers {covers}.": True,
+            "Bold: the best, and all not significantly worse (paired, Holm-corrected).": True,
+            f"Δ: the paired difference from {self.baseline and self.baseline.title}.": self.baseline,
+            f"{TRANSDUCTIVE} Transductive: queries inform each other.": any(
+                row.transductive for row in rows
+            ),
+            f"{OUTSIDE_DATA} Uses outside data, which may include the test classes.": any(
+                row.outside_data for row in rows
+            ),
+            f"Supersedes {self.grid.superseded} record(s) made with older source code.": (
+                self.grid.superseded
+            ),
+        }
+        differences = {
+            f"{OTHER_PROTOCOL} {row.source}, {setting.dataset}: {figure.differences}.": None
+            for row in self.published
+            for setting, figure in row.figures.items()
+            if figure.differences
+        }
+        return [*(note for note, applies in notes.items() if applies), *differences, *self.remarks]
+
+    def _cells(self, score: Score) -> list[Cell]:
+        text = with_interval(score.accuracy.mean, score.accuracy.ci95)
+        if len(score.seeds) > 1:
+            text += f" ({len(score.seeds)} seeds)"
+        cells = [Cell(text, score.best)]
+        if self.baseline:
+            gap = score.gap
+            cells.append(Cell(with_interval(gap.mean, gap.ci95, "+") if gap else ""))
+        for extra in self.extras:
+            if extra == "worst":
+                cells.append(Cell(f"{score.worst:.2f}"))
+            else:
+                times = f"{score.training_seconds:.0f} s, {1000 * score.episode_seconds:.2f} ms"
+                cells.append(Cell(times))
+        return cells
+
+
+def with_interval(mean: float, ci95: float | None, sign: str = "") -> str:
+    return f"{mean:{sign}.2f}" if ci95 is None else f"{mean:{sign}.2f} ± {ci95:.2f}"
+
+
+def _leading(row: Row) -> list[Cell]:
+    marks = TRANSDUCTIVE * row.transductive + OUTSIDE_DATA * row.outside_data
+    return [Cell(f"{row.title} {marks}".strip()), Cell(row.backbone), Cell(row.recipe)]
+
+
+def _mark_best(column: list[Score], setting: Setting) -> None:
+    leader, *others = sorted(column, key=lambda score: -score.accuracy.mean)
+    leader.best = True
+    ahead = leader.row.scores(setting)
+    gaps = [difference(ahead, other.row.scores(setting)) for other in others]
+    # One episode allows no test, and then only a tie shares the lead.
+    p_values = [float(gap.mean == 0) if gap.p_value is None else gap.p_value for gap in gaps]
+    for other, p_value in zip(others, holm(p_values), strict=True):
+        other.best = p_value >= LEVEL

@@ -1,0 +1,70 @@
+"""`fslbench.report`: one self-contained HTML file."""
+
+from base64 import b64encode
+from pathlib import Path
+
+import jinja2
+
+from fslbench.errors import UserError
+from fslbench.files import replacing
+from fslbench.reporting.charts import interval_chart, learning_curves
+from fslbench.reporting.formats import dataset_spans
+from fslbench.reporting.layout import EXTRAS, LEADING_HEADINGS, Score, Table, with_interval
+from fslbench.results.grouping import arrange, spelled
+from fslbench.results.statistics import LEVEL, difference, holm
+from fslbench.results.store import ResultStore
+
+MOST_ROWS_IN_A_MATRIX = 25
+
+
+def report(results: Path | str = "results", output: Path | str = "report.html") -> Path:
+    """Write the tables, intervals, paired differences, learning curves and provenance."""
+    records = ResultStore(results).records()
+    if not records:
+        raise UserError(f"No runs are stored in {results}. Start with `fslbench run`.")
+    tables = [
+        Table(arrange(runs), extras=list(EXTRAS))
+        for on in ("test", "val")
+        if (runs := [record for record in records if record.on == on])
+    ]
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("fslbench.reporting", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"spelled": spelled, "image": _data_url}
+    page = environment.get_template("report.html.jinja").render(
+        tables=tables,
+        records=sorted(records, key=lambda record: (record.method, record.dataset, record.shots)),
+        leading=LEADING_HEADINGS,
+        dataset_spans=dataset_spans,
+        ranked=lambda column: sorted(column, key=lambda score: -score.accuracy.mean),
+        most_rows=MOST_ROWS_IN_A_MATRIX,
+        matrix=_matrix,
+        interval_chart=interval_chart,
+        learning_curves=learning_curves,
+        with_interval=with_interval,
+    )
+    with replacing(Path(output)) as draft:
+        draft.write_text(page, encoding="utf-8")
+    return Path(output)
+
+
+def _matrix(column: list[Score]) -> list[list[tuple[str, str]]]:
+    """Row minus column as text, and "better" or "worse" where that is significant."""
+    scores = [score.row.scores(score.setting) for score in column]
+    pairs = [(row, other) for row in range(len(column)) for other in range(row)]
+    gaps = [difference(scores[row], scores[other]) for row, other in pairs]
+    p_values = holm([1 if gap.p_value is None else gap.p_value for gap in gaps])
+    cells = [[("", "")] * len(column) for _ in column]
+    for (row, other), gap, p_value in zip(pairs, gaps, p_values, strict=True):
+        for first, second, mean in ((row, other, gap.mean), (other, row, -gap.mean)):
+            style = "" if p_value >= LEVEL else "better" if mean > 0 else "worse"
+            cells[first][second] = with_interval(mean + 0.0, gap.ci95, "+"), style
+    return cells
+
+
+def _data_url(svg: bytes) -> str:
+    return "data:image/svg+xml;base64," + b64encode(svg).decode()

@@ -1,0 +1,61 @@
+"""Figures from the papers, placed under the measured columns that they resemble."""
+
+import csv
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from fslbench.results.grouping import USUAL_QUERIES, Grid, Setting
+
+FIGURES = Path(__file__).with_name("published.csv")
+
+
+class PublishedFigure(NamedTuple):
+    accuracy: float
+    ci95: float | None
+    differences: str  # how its protocol departs from the column's
+
+
+@dataclass
+class PublishedRow:
+    source: str
+    method: str
+    backbone: str
+    transductive: bool
+    outside_data: bool
+    figures: dict[Setting, PublishedFigure] = field(default_factory=dict)
+
+    @property
+    def origin(self) -> str:
+        return f"published: {self.source}"
+
+
+def published_rows(grid: Grid) -> list[PublishedRow]:
+    """Rows for the complete benchmarks in a table. A partial copy never gets any."""
+    settings = [s for s in grid.settings if not s.partial and s.on == "test" and s.protocol == "{}"]
+    rows: dict[tuple[str, ...], PublishedRow] = {}
+    with FIGURES.open(encoding="utf-8", newline="") as file:
+        entries = list(csv.DictReader(file))
+    for setting in settings:
+        for entry in entries:
+            ours = {"dataset": setting.dataset, "ways": setting.ways, "shots": setting.shots}
+            if any(entry[key] != str(value) for key, value in ours.items()):
+                continue
+            names = (entry["source"], entry["method"], entry["backbone"])
+            marks = ("transductive" in entry["marks"], "outside" in entry["marks"])
+            row = rows.setdefault((*names, entry["marks"]), PublishedRow(*names, *marks))
+            ci95 = float(entry["ci95"]) if entry["ci95"] else None
+            differences = _differences(entry, setting, grid)
+            row.figures[setting] = PublishedFigure(float(entry["accuracy"]), ci95, differences)
+    return list(rows.values())
+
+
+def _differences(entry: dict[str, str], setting: Setting, grid: Grid) -> str:
+    sizes = {row.cells[setting][0].image_size for row in grid.rows if setting in row.cells}
+    size = entry["image_size"]
+    differences = {
+        f"split {entry['split'] or 'not stated'}": entry["split"] != setting.split,
+        f"{size} px images" if size else "image size not stated": sizes != {int(size or 0)},
+        "another number of queries": setting.queries != USUAL_QUERIES,
+    }
+    return ", ".join(text for text, applies in differences.items() if applies)

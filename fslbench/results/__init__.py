@@ -1,0 +1,1 @@
+"""Records, their store and their statistics. Nothing here imports torch."""

@@ -1,0 +1,89 @@
+"""Selectors: a method, a label, a run's id, or a method with conditions (`d2gan:ar=false`)."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from fslbench.errors import UserError, listed, unknown
+from fslbench.results.grouping import Row, arrange
+from fslbench.results.record import Record
+
+SHORTEST_ID = 6
+_FIELDS = set(Record.model_fields) - {"options", "overrides", "protocol", "episode_accuracies"}
+
+
+def select(records: Sequence[Record], selector: str) -> list[Record]:
+    """All the records that a selector matches. There is at least one."""
+    if not records:
+        raise UserError("No runs are stored here. Start with `fslbench run`, or give --results.")
+    if labelled := [record for record in records if record.label == selector]:
+        return labelled
+    name, _, text = selector.partition(":")
+    named = [record for record in records if name in (record.method, record.label)] or [
+        record for record in records if len(name) >= SHORTEST_ID and record.id.startswith(name)
+    ]
+    if not named:
+        known = {text for record in records for text in (record.method, record.label) if text}
+        raise unknown("method, label or run id", name, known)
+    for condition in filter(None, text.split(",")):
+        key, equals, wanted = (part.strip() for part in condition.partition("="))
+        if not equals:
+            raise UserError(f"In '{selector}', the condition '{condition}' must be KEY=VALUE.")
+        values = [_values(record) for record in named]
+        if not any(key in known for known in values):
+            raise unknown(f"condition on {name}", key, {key for known in values for key in known})
+        named = [r for r, known in zip(named, values, strict=True) if equal(known.get(key), wanted)]
+        if not named:
+            found = listed(sorted({json.dumps(known.get(key), default=str) for known in values}))
+            raise UserError(f"No run matches '{selector}': the runs have {key} = {found}.")
+    return named
+
+
+def select_row(records: Sequence[Record], selector: str) -> Row:
+    """The one row of a table that a selector means."""
+    return only_row(arrange(select(records, selector)).rows, selector)
+
+
+def only_row(rows: Sequence[Row], selector: str) -> Row:
+    if len(rows) > 1:
+        matches = "".join(f"\n  {row.full_title}, such as run {_any_run(row).id}" for row in rows)
+        raise UserError(
+            f"'{selector}' is ambiguous. Add conditions (METHOD:KEY=VALUE,...) or give an id:"
+            f"{matches}"
+        )
+    return rows[0]
+
+
+def select_run(records: Sequence[Record], selector: str) -> Record:
+    """The one run that a selector means."""
+    rows = arrange(select(records, selector)).rows
+    runs = [(row, run) for row in rows for cell in row.cells.values() for run in cell]
+    # Runs that differ only in their test protocol share one trained model.
+    if len(rows) > 1 or len({run.model_id for _, run in runs}) > 1:
+        matches = "".join(
+            f"\n  {run.id}: {row.full_title}, {run.dataset}, {run.shots}-shot, seed {run.seed}"
+            for row, run in runs
+        )
+        raise UserError(f"'{selector}' is ambiguous. Give one of these ids:{matches}")
+    return runs[0][1]
+
+
+def equal(value: Any, wanted: Any) -> bool:
+    """Whether a stored value is the wanted one, which may be text as typed: `false`, `1e-3`."""
+    if isinstance(wanted, str) and not isinstance(value, str):
+        try:
+            wanted = json.loads(wanted.lower().replace("none", "null"))
+        except ValueError:
+            return False
+    return bool(value == wanted)
+
+
+def _values(record: Record) -> dict[str, Any]:
+    from fslbench.request import Protocol
+
+    own = {name: getattr(record, name) for name in (*_FIELDS, "episodes")}
+    return Protocol().model_dump() | record.protocol | record.options | own
+
+
+def _any_run(row: Row) -> Record:
+    return next(iter(row.cells.values()))[0]

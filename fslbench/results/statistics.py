@@ -1,0 +1,89 @@
+"""Intervals and paired tests on accuracies [training seeds, episodes]."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import stdtr, stdtrit
+
+LEVEL = 0.05
+Scores = Mapping[int, Sequence[float]]  # each training seed's accuracy in each episode
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A mean, its squared standard error, and the degrees of freedom of that error."""
+
+    mean: float
+    variance: float
+    freedom: float
+
+    @property
+    def ci95(self) -> float | None:
+        """Student's half-width, or None where one episode allows none."""
+        if not self.freedom:
+            return None
+        return float(stdtrit(self.freedom, 1 - LEVEL / 2)) * math.sqrt(self.variance)
+
+    @property
+    def p_value(self) -> float | None:
+        """Two-sided, against a mean of zero."""
+        if not self.freedom:
+            return None
+        if not self.variance:
+            return float(self.mean == 0)
+        return float(2 * stdtr(self.freedom, -abs(self.mean) / math.sqrt(self.variance)))
+
+
+def estimate(scores: np.ndarray) -> Estimate:
+    """The mean of [seeds, episodes]. With several seeds, their spread counts too."""
+    return _combine(float(scores.mean()), scores.mean(0), [scores])
+
+
+def difference(first: Scores, second: Scores) -> Estimate:
+    """First minus second, paired by episode, and by seed where both have the same seeds."""
+    ours, theirs = as_matrix(first), as_matrix(second)
+    if first.keys() == second.keys():
+        return estimate(ours - theirs)
+    by_episode = ours.mean(0) - theirs.mean(0)
+    return _combine(float(by_episode.mean()), by_episode, [ours, theirs])
+
+
+def as_matrix(scores: Scores) -> np.ndarray:
+    return np.array([scores[seed] for seed in sorted(scores)], dtype=float)
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    """P-values adjusted for being looked at together (Holm 1979)."""
+    order = np.argsort(p_values)
+    scaled = np.asarray(p_values, float)[order] * np.arange(len(order), 0, -1)
+    adjusted: list[float] = np.maximum.accumulate(scaled).clip(max=1)[order.argsort()].tolist()
+    return adjusted
+
+
+def worst_share(scores: np.ndarray, share: float = 0.05) -> float:
+    """The mean of each seed's worst episodes."""
+    return float(np.sort(scores, axis=1)[:, : math.ceil(share * scores.shape[1])].mean())
+
+
+def _combine(mean: float, by_episode: np.ndarray, groups: list[np.ndarray]) -> Estimate:
+    """Seeds and episodes as crossed random effects, with Satterthwaite's degrees of freedom.
+
+    The noise of a seed within one episode shows in the spread of seeds and in that of episodes.
+    It is taken out of the latter, so that it counts once.
+    """
+    episodes = len(by_episode)
+    if episodes < 2:
+        return Estimate(mean, 0, 0)
+    between_episodes, parts = float(by_episode.var(ddof=1)), []
+    for scores in groups:
+        if (seeds := len(scores)) > 1:
+            parts.append((float(scores.mean(1).var(ddof=1)) / seeds, seeds - 1))
+            residuals = scores - scores.mean(0) - scores.mean(1, keepdims=True) + scores.mean()
+            between_episodes -= float((residuals**2).sum()) / ((seeds - 1) * (episodes - 1) * seeds)
+    parts.append((max(0, between_episodes) / episodes, episodes - 1))
+    variance = sum(part for part, _ in parts)
+    if variance < 1e-20:
+        return Estimate(mean, 0, episodes - 1)
+    return Estimate(mean, variance, variance**2 / sum(part**2 / df for part, df in parts))

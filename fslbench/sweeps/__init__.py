@@ -1,0 +1,1 @@
+"""Suites of runs, and the ways to work through them."""

@@ -1,0 +1,90 @@
+"""`fslbench.sweep`: check a suite, then run what the store lacks."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from fslbench.console import say
+from fslbench.data.loading import chosen_split, find_dataset
+from fslbench.errors import UserError
+from fslbench.experiment import find_method, method_backbone, method_options
+from fslbench.registry import Registry
+from fslbench.request import Request
+from fslbench.results.record import Record
+from fslbench.results.store import ResultStore
+from fslbench.sweeps.local import in_processes, one_by_one
+from fslbench.sweeps.suite import load_suite, title_of
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How one run of a sweep ended. A dry run gives neither a record nor an error."""
+
+    title: str
+    record: Record | None = None
+    error: str | None = None
+
+
+def sweep(
+    suite: Path | str,
+    *,
+    jobs: int | None = None,
+    scheduler: str | None = None,
+    recipe: str | None = None,
+    dry_run: bool = False,
+    device: str = "auto",
+    plugins: Iterable[Path | str] = (),
+    results: Path | str = "results",
+) -> list[Outcome]:
+    """Work through a suite in this process, in `jobs` local ones, or on a Dask `scheduler`.
+
+    A failed run does not stop the others. Returns an outcome for each run, in the suite's order.
+    """
+    if jobs is not None and (scheduler or jobs < 1):
+        raise UserError("Give either --jobs, of 1 or more, or --scheduler.")
+    loaded = load_suite(suite, recipe)
+    files = tuple(Path(file).resolve() for file in (*loaded.requests[0].plugins, *plugins))
+    shared = {"plugins": files, "device": device}
+    requests = [request.model_copy(update=shared) for request in loaded.requests]
+    _check(requests, loaded.path, here=scheduler is None)
+    outcomes = [Outcome(title_of(request)) for request in requests]
+    if dry_run:
+        return outcomes
+    store = ResultStore(results)
+    store.check_writable()
+    if scheduler:
+        from fslbench.sweeps.cluster import on_cluster
+
+        finished = on_cluster(requests, store, scheduler)
+    else:
+        finished = in_processes(requests, store, jobs) if jobs else one_by_one(requests, store)
+    for done, (index, result) in enumerate(finished, 1):
+        title = outcomes[index].title
+        if isinstance(result, Record):
+            outcomes[index], ending = Outcome(title, record=result), f"{result.accuracy:.2f}"
+        else:
+            outcomes[index], ending = Outcome(title, error=result), "failed"
+        say(f"[{done}/{len(requests)}] {title}: {ending}")
+    return outcomes
+
+
+def _check(requests: Sequence[Request], path: Path, here: bool) -> None:
+    """Refuse every name that is wrong before anything runs. Workers may have their own disks."""
+    registry = Registry(requests[0].plugins)
+    checked = set()
+    for request in requests:
+        try:
+            key = "methods"
+            method = find_method(request.method, registry)
+            key = "options"
+            method_options(method, request.options)
+            key = "backbone"
+            method_backbone(method, request, registry)
+            key, data = "datasets", (request.dataset, request.source, request.split)
+            if data not in checked and (here or "/" not in request.dataset):
+                checked.add(data)
+                chosen_split(find_dataset(request.dataset, registry), request.split)
+                if here and request.source and not request.source.exists():
+                    raise UserError(f"The source {request.source} does not exist.")
+        except UserError as error:
+            raise UserError(f"{path}, key '{key}': {error}") from None

@@ -1,0 +1,38 @@
+"""The baseline of the D²GAN paper."""
+
+import numpy as np
+import torch
+from pydantic import PositiveFloat
+from torch import Tensor
+
+import fslbench
+from fslbench_baselines.normalised import NormalisedMethod, NormalisedOptions
+
+
+class SvmOptions(NormalisedOptions):
+    c: PositiveFloat = 1.0  # the inverse strength of regularisation
+    normalise: bool = True  # off gives the raw features, neither centred nor scaled
+
+
+class Svm(NormalisedMethod):
+    """scikit-learn's linear support vector machine, fitted to the support features."""
+
+    name = "svm"
+    options: SvmOptions
+
+    def classify(self, task: fslbench.Task) -> Tensor:
+        from sklearn import config_context
+        from sklearn.svm import LinearSVC
+
+        if self.options.normalise:
+            task = task.map(self.normalised)
+        weights = []
+        with config_context(assume_finite=True, skip_parameter_validation=True):
+            for support, labels in zip(task.support.cpu(), task.labels.cpu(), strict=True):
+                svm = LinearSVC(C=self.options.c, random_state=0, max_iter=10_000)
+                svm.fit(support.nan_to_num().numpy(), labels.numpy())
+                weights.append(np.c_[svm.coef_, svm.intercept_].T)
+        planes = torch.from_numpy(np.stack(weights)).float().to(task.query.device)
+        if task.ways == 2:  # Two classes share one plane.
+            planes = torch.cat([-planes, planes], dim=2)
+        return task.query @ planes[:, :-1] + planes[:, -1:]

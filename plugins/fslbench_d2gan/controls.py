@@ -1,0 +1,76 @@
+"""Feature synthesis without a GAN. A generator should beat these before it is believed."""
+
+import torch
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from torch import Tensor
+
+import fslbench
+from fslbench_baselines import signed_power
+from fslbench_d2gan.synthesis import Synthesis, SynthesisOptions
+
+
+class JitterOptions(SynthesisOptions):
+    spread: NonNegativeFloat = 0.5  # in standard deviations of the training classes' features
+
+
+class Jitter(Synthesis):
+    """`logreg` with synthetic features: each class mean plus Gaussian noise."""
+
+    name = "jitter"
+    options: JitterOptions
+
+    def observe_base(self, features: Tensor, labels: Tensor) -> None:
+        super().observe_base(features, labels)
+        self.base_deviation = features.std(0)
+
+    def synthesise(self, task: fslbench.Task, count: int) -> Tensor:
+        noise = task.randn(1, count, len(self.base_deviation)) * self.base_deviation
+        return task.class_means()[:, :, None] + self.options.spread * noise
+
+
+class CalibrationOptions(SynthesisOptions):
+    power: PositiveFloat = 0.5  # of Tukey's transform
+    neighbours: PositiveInt = 2  # training classes that lend their statistics
+    alpha: NonNegativeFloat = 0.21  # added to every entry of the covariance
+    borrowed: NonNegativeFloat = 1.0  # the weight of each neighbour's mean, beside the example's
+    rank: PositiveInt = 64  # leading directions kept of each training class's covariance
+
+
+class DistributionCalibration(Synthesis):
+    """`logreg` with features drawn from the nearest training classes (Yang et al., ICLR 2021)."""
+
+    name = "dc"
+    options: CalibrationOptions
+
+    def observe_base(self, features: Tensor, labels: Tensor) -> None:
+        features = signed_power(features, self.options.power)
+        super().observe_base(features, labels)
+        classes = features[labels.argsort(stable=True)].split(labels.bincount().tolist())
+        self.means = torch.stack([members.mean(0) for members in classes])
+        self.roots = torch.nn.utils.rnn.pad_sequence(list(map(self._root, classes)), True)
+
+    def _root(self, members: Tensor) -> Tensor:
+        """R [rank, width], such that R'R is the class's covariance in its leading directions."""
+        deviations = (members - members.mean(0)) / max(1, len(members) - 1) ** 0.5
+        _, directions = torch.linalg.eigh((deviations @ deviations.T).cpu())
+        return directions[:, -self.options.rank :].T.to(members.device) @ deviations
+
+    def classify(self, task: fslbench.Task) -> Tensor:
+        return super().classify(task.map(lambda values: signed_power(values, self.options.power)))
+
+    def synthesise(self, task: fslbench.Task, count: int) -> Tensor:
+        options, lenders = self.options, min(self.options.neighbours, len(self.means))
+        distances = fslbench.squared_distances(task.support, self.means)
+        nearest = distances.topk(lenders, largest=False).indices  # [episodes, n, lenders]
+        borrowed = options.borrowed * self.means[nearest].sum(2)
+        centres = (task.support + borrowed) / (1 + options.borrowed * lenders)
+        roots = self.roots[nearest].flatten(2, 3) / lenders**0.5
+        roots = torch.nn.functional.pad(roots, (0, 0, 0, 1), value=options.alpha**0.5)
+        # Every example gives an equal share of its class's fakes.
+        members = task.one_hot().mT.long()  # [episodes, ways, n]
+        each = -(-count // int(members.sum(2).min()))
+        fakes = centres[:, :, None] + task.randn(centres.shape[1], each, roots.shape[2]) @ roots
+        turn, sizes = torch.arange(count, device=fakes.device), members.sum(2, keepdim=True)
+        examples = members.argsort(dim=2, descending=True, stable=True).gather(2, turn % sizes)
+        episodes = torch.arange(len(fakes), device=fakes.device)[:, None, None]
+        return fakes[episodes, examples, turn // sizes]

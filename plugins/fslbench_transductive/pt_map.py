@@ -1,0 +1,50 @@
+"""PT-MAP."""
+
+import torch
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
+from torch import Tensor
+
+import fslbench
+from fslbench_baselines import signed_power
+
+
+class PtMapOptions(fslbench.FeatureOptions):
+    power: PositiveFloat = 0.5
+    normalise: bool = True  # to length 1, before and after centring on the episode's mean
+    sharpness: PositiveFloat = 10.0  # the inverse of the transport's entropic regularisation
+    rate: PositiveFloat = 0.2
+    iterations: NonNegativeInt = 20
+    sinkhorn_steps: PositiveInt = 30
+
+
+class PtMap(fslbench.FeatureMethod):
+    """A power transform, then means refined by balanced optimal transport (Hu et al. 2021)."""
+
+    name = "pt-map"
+    options: PtMapOptions
+    transductive = True
+
+    def classify(self, task: fslbench.Task) -> Tensor:
+        options = self.options
+        task = task.map(lambda features: signed_power(features, options.power))
+        if options.normalise:
+            task = task.map(fslbench.unit)
+            centre = torch.cat([task.support, task.query], dim=1).mean(1, keepdim=True)
+            task = task.map(lambda features: fslbench.unit(features - centre))
+        members, means = task.one_hot().mT, task.class_means()
+        known, sizes = members @ task.support, members.sum(2, keepdim=True)
+        for _ in range(options.iterations):
+            plan = self._transport(task.query, means)
+            estimates = torch.baddbmm(known, plan, task.query) / (sizes + plan.sum(2, keepdim=True))
+            means = torch.lerp(means, estimates, options.rate)
+        return self._transport(task.query, means).mT.clamp_min(1e-30).log()
+
+    def _transport(self, query: Tensor, means: Tensor) -> Tensor:
+        """Sinkhorn's plan [episodes, ways, m], which gives every class an equal share."""
+        # A query's own length is the same for every class, so the softmax drops it.
+        nearness = 2 * means @ query.mT - means.square().sum(2, keepdim=True)
+        plan = (self.options.sharpness * nearness).softmax(1).clamp_min(1e-30)
+        share = query.shape[1] / means.shape[1]
+        for _ in range(self.options.sinkhorn_steps):
+            plan.div_(plan.sum(1, keepdim=True)).mul_(share / plan.sum(2, keepdim=True))
+        return plan
