@@ -1,7 +1,8 @@
 """A base for methods that learn from episodes."""
 
+from collections.abc import Mapping
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
@@ -42,7 +43,7 @@ class EpisodicMethod(Method):
     """Trains all its modules with Adam, on the cross-entropy of `classify`."""
 
     options: EpisodicOptions
-    default_backbone = "conv4"
+    default_backbone: ClassVar[str | Mapping[str, str]] = "conv4"
     recipes = {"smoke": {"steps": 5, "train_ways": 5, "train_queries": 2}}
 
     def embed(self, images: Tensor) -> Tensor:

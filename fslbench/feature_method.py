@@ -15,13 +15,13 @@ from fslbench.training.stage import Stage, Update, schedule
 
 
 class FeatureOptions(Options):
-    pretrain_steps: NonNegativeInt = 7500
-    pretrain_batch: int = Field(128, ge=2)
+    pretrain_steps: NonNegativeInt = 6000
+    pretrain_batch: int = Field(default=128, ge=2)
     pretrain_optimizer: Literal["sgd", "adam"] = "sgd"
     pretrain_lr: PositiveFloat = 0.2
     pretrain_halve_every: PositiveInt | None = None  # steps; None warms up and then falls to zero
     pretrain_weight_decay: NonNegativeFloat = 5e-4
-    pretrain_smoothing: float = Field(0.1, ge=0, lt=1)
+    pretrain_smoothing: float = Field(default=0.1, ge=0, lt=1)
     pretrain_augment: NonNegativeFloat = 1.0
     pretrain_seed: NonNegativeInt | None = None  # set it to vary only the later stages with --seed
     mirror: bool = True  # average each photograph's features with its mirror image's
@@ -87,7 +87,7 @@ class FeatureMethod(Method):
         epoch = max(1, setting.train_images // 128)
         pretraining: dict[str, dict[str, Any]] = {
             "smoke": {"pretrain_steps": 10, "pretrain_batch": 32, "pretrain_lr": 0.05},
-            "fast": {"pretrain_steps": min(7500, (10 if setting.characters else 60) * epoch)},
+            "fast": {"pretrain_steps": min(6000, (10 if setting.characters else 60) * epoch)},
             # Section 4.1 of the D²GAN paper.
             "paper": {
                 "pretrain_steps": 100 * epoch,

@@ -48,7 +48,7 @@ class Registry:
     def names(self, kind: str) -> list[str]:
         return sorted(name for offered, name in self._offers if offered == kind)
 
-    def offers(self, kind: str, name: str) -> dict[type, str]:
+    def offers(self, kind: str, name: str) -> dict[Any, str]:
         """Each class of this name, with the distribution or file that it comes from."""
         return self._offers.get((kind, name), {})
 

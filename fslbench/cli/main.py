@@ -18,13 +18,12 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (running.run, running.sweep, running.predict, running.check):
-    app.command()(command)
-for command in (reporting.table, reporting.compare, reporting.report, reporting.plot):
-    app.command()(command)
-app.command("list")(inspecting.list_)
-for command in (inspecting.data, inspecting.episodes, inspecting.cache):
-    app.command()(command)
+for command in (
+    *(running.run, running.sweep, running.predict, running.check),
+    *(reporting.table, reporting.compare, reporting.report, reporting.plot),
+    *(inspecting.list_, inspecting.data, inspecting.episodes, inspecting.cache),
+):
+    app.command(command.__name__.rstrip("_"))(command)
 
 
 def main() -> None:

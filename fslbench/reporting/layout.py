@@ -108,15 +108,16 @@ class Table:
 
     @cached_property
     def notes(self) -> list[str]:
-        rows = [*self.grid.rows, *self.published]
+        rows: list[Row | PublishedRow] = [*self.grid.rows, *self.published]
         seeds = {len(runs) for row in self.grid.rows for runs in row.cells.values()}
         covers = "the choice of episodes, not training luck (one seed)"
         if max(seeds) > 1:
             covers = "the choice of episodes and, where a cell counts seeds, their spread"
+        baseline = self.baseline and self.baseline.title
         notes = {
             f"Accuracy in percent. ± is a 95% interval that covers {covers}.": True,
             "Bold: the best, and all not significantly worse (paired, Holm-corrected).": True,
-            f"Δ: the paired difference from {self.baseline and self.baseline.title}.": self.baseline,
+            f"Δ: the paired difference from {baseline}.": baseline,
             f"{TRANSDUCTIVE} Transductive: queries inform each other.": any(
                 row.transductive for row in rows
             ),

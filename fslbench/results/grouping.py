@@ -33,8 +33,8 @@ class Setting(NamedTuple):
     @classmethod
     def of(cls, record: Record) -> "Setting":
         protocol = {key: record.protocol[key] for key in EPISODE_PROTOCOL if key in record.protocol}
-        values = {name: getattr(record, name) for name in cls._fields}
-        return cls(**values | {"protocol": json.dumps(protocol)})
+        values = cls(*(getattr(record, name) for name in cls._fields))
+        return values._replace(protocol=json.dumps(protocol))
 
 
 @dataclass
@@ -137,7 +137,8 @@ def _current_variants(cell: list[Record]) -> tuple[list[tuple[dict[str, Any], li
     """
     if len(cell) == 1:
         return [({}, cell)], 0
-    variants, superseded = [], 0
+    variants: list[list[Record]] = []
+    superseded = 0
     for versions in _grouped(cell, lambda record: json.dumps(_details(record), sort_keys=True)):
         newest = {
             runs[0].seed: max(runs, key=_age) for runs in _grouped(versions, lambda r: r.seed)

@@ -5,9 +5,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import stdtr, stdtrit
+from scipy.special import stdtr, stdtridf, stdtrit
 
 LEVEL = 0.05
+NEGLIGIBLE = 1e-20  # a variance that is only rounding
 Scores = Mapping[int, Sequence[float]]  # each training seed's accuracy in each episode
 
 
@@ -68,7 +69,7 @@ def worst_share(scores: np.ndarray, share: float = 0.05) -> float:
 
 
 def _combine(mean: float, by_episode: np.ndarray, groups: list[np.ndarray]) -> Estimate:
-    """Seeds and episodes as crossed random effects, with Satterthwaite's degrees of freedom.
+    """Treat seeds and episodes as crossed random effects.
 
     The noise of a seed within one episode shows in the spread of seeds and in that of episodes.
     It is taken out of the latter, so that it counts once.
@@ -82,8 +83,13 @@ def _combine(mean: float, by_episode: np.ndarray, groups: list[np.ndarray]) -> E
             parts.append((float(scores.mean(1).var(ddof=1)) / seeds, seeds - 1))
             residuals = scores - scores.mean(0) - scores.mean(1, keepdims=True) + scores.mean()
             between_episodes -= float((residuals**2).sum()) / ((seeds - 1) * (episodes - 1) * seeds)
-    parts.append((max(0, between_episodes) / episodes, episodes - 1))
-    variance = sum(part for part, _ in parts)
-    if variance < 1e-20:
-        return Estimate(mean, 0, episodes - 1)
-    return Estimate(mean, variance, variance**2 / sum(part**2 / df for part, df in parts))
+    of_episodes = max(0, between_episodes) / episodes
+    of_seeds = sum(part for part, _ in parts)
+    variance = of_seeds + of_episodes
+    if of_seeds < NEGLIGIBLE:
+        return Estimate(mean, variance * (variance >= NEGLIGIBLE), episodes - 1)
+    # Two sets of seeds combine as in Welch's test. Seeds and episodes combine by Cochran and Cox's
+    # weighted critical value: Satterthwaite's rule finds too many differences with few seeds.
+    seed_freedom = of_seeds**2 / sum(part**2 / freedom for part, freedom in parts)
+    critical = stdtrit([seed_freedom, episodes - 1], 1 - LEVEL / 2) @ [of_seeds, of_episodes]
+    return Estimate(mean, variance, float(stdtridf(1 - LEVEL / 2, critical / variance)))

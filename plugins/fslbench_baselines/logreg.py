@@ -12,7 +12,7 @@ from fslbench_baselines.normalised import NormalisedMethod, NormalisedOptions
 
 class SoftmaxOptions(NormalisedOptions):
     penalty: float = Field(
-        default=0.01, ge=1e-5
+        default=0.03, ge=1e-5
     )  # on the squared weights, beside the mean cross-entropy
 
 
@@ -29,23 +29,33 @@ class LogisticRegression(NormalisedMethod):
 
 
 def fit_softmax(features: Tensor, targets: Tensor, penalty: float) -> tuple[Tensor, Tensor]:
-    """Minimise the mean cross-entropy plus penalty / 2 times the squared weights.
+    """Minimise the class-balanced cross-entropy plus penalty / 2 times the squared weights.
 
     Takes features [episodes, n, width] of length at most 1, and one-hot targets
     [episodes, n, ways]. Returns weights [episodes, ways, width] and bias [episodes, ways, 1].
     """
+    targets = targets.mT
+    shares = balanced_shares(targets)
     # Centring frees the bias from the weights, so each can take its own largest safe step.
-    centre = features.mean(1, keepdim=True)
-    features, targets, count = features - centre, targets.mT, features.shape[1]
-    spread = torch.linalg.vector_norm(features, dim=(1, 2), keepdim=True).square() / count
+    centre = shares @ features
+    features = features - centre
+    spread = shares @ torch.linalg.vector_norm(features, dim=2, keepdim=True).square()
     rate = 1 / (spread / 2 + penalty)
     momentum = (1 - (rate * penalty).sqrt()) / (1 + (rate * penalty).sqrt())
     weights = ahead = features.new_zeros(len(features), targets.shape[1], features.shape[2])
-    bias = targets.mean(2, keepdim=True).log()
+    bias = torch.zeros_like(weights[..., :1])
     # Nesterov's method shrinks the error by a factor e in every root of the condition number.
     for _ in range(math.ceil(4 * math.sqrt(1 + 0.5 / penalty))):
-        errors = (torch.baddbmm(bias, ahead, features.mT).softmax(1) - targets) / count
+        errors = (torch.baddbmm(bias, ahead, features.mT).softmax(1) - targets) * shares
         stepped = ahead - rate * torch.baddbmm(ahead, errors, features, beta=penalty)
         weights, ahead = stepped, stepped + momentum * (stepped - weights)
         bias = bias - 2 * errors.sum(2, keepdim=True)
     return weights, bias - weights @ centre.mT
+
+
+def balanced_shares(targets: Tensor) -> Tensor:
+    """Weights [episodes, 1, n] that make every class count alike, for targets [episodes, ways, n].
+
+    How many examples someone happened to collect says nothing about how common a class is.
+    """
+    return (targets / targets.sum(2, keepdim=True)).mean(1, keepdim=True)

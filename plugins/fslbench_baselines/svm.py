@@ -10,7 +10,7 @@ from fslbench_baselines.normalised import NormalisedMethod, NormalisedOptions
 
 
 class SvmOptions(NormalisedOptions):
-    c: PositiveFloat = 1.0  # the inverse strength of regularisation
+    c: PositiveFloat = 0.1  # the inverse strength of regularisation
     normalise: bool = True  # off gives the raw features, neither centred nor scaled
 
 
@@ -30,7 +30,8 @@ class Svm(NormalisedMethod):
         with config_context(assume_finite=True, skip_parameter_validation=True):
             for support, labels in zip(task.support.cpu(), task.labels.cpu(), strict=True):
                 svm = LinearSVC(C=self.options.c, random_state=0, max_iter=10_000)
-                svm.fit(support.nan_to_num().numpy(), labels.numpy())
+                sizes = np.bincount(labels)  # Unequal classes count alike.
+                svm.fit(support.numpy(), labels.numpy(), (sizes.mean() / sizes)[labels])
                 weights.append(np.c_[svm.coef_, svm.intercept_].T)
         planes = torch.from_numpy(np.stack(weights)).float().to(task.query.device)
         if task.ways == 2:  # Two classes share one plane.

@@ -31,8 +31,8 @@ class Anil(ProtoNet):
         options = self.options
         task = task.map(lambda features: options.feature_length * fslbench.unit(features))
         weights, targets = self.start.expand(len(task.support), task.ways, -1), task.one_hot()
-        rate = options.inner_lr * task.ways / task.support.shape[1]
+        rates = options.inner_lr / (targets @ targets.sum(1)[..., None])  # Classes count alike.
         for _ in range(options.inner_steps):
             errors = (task.support @ weights.mT).softmax(2) - targets
-            weights = weights - rate * errors.mT @ task.support
+            weights = weights - (rates * errors).mT @ task.support
         return task.query @ weights.mT

@@ -5,7 +5,7 @@ from pydantic import NonNegativeInt, PositiveFloat
 from torch import Tensor
 
 import fslbench
-from fslbench_baselines import NormalisedMethod, NormalisedOptions
+from fslbench_baselines import NormalisedMethod, NormalisedOptions, balanced_shares
 
 
 class FineTuneOptions(NormalisedOptions):
@@ -23,11 +23,11 @@ class FineTune(NormalisedMethod):
     def classify(self, task: fslbench.Task) -> Tensor:
         task = task.map(self.normalised)
         points, targets = self.points(task), task.one_hot().mT.contiguous()
-        weights = task.class_means().requires_grad_()
+        shares, weights = balanced_shares(targets), task.class_means()
         optimizer = torch.optim.Adam([weights], self.options.tune_lr, fused=True)
         for _ in range(self.options.tune_steps):
             logits, scale = self._logits(weights, points)
-            slopes = self.slopes(logits, targets)
+            slopes = self.slopes(logits, targets, shares)
             # Back through the cosines by hand: autograd would make many more passes.
             lengthening = (slopes * logits).sum(2, keepdim=True) * (
                 scale / self.options.temperature
@@ -42,9 +42,9 @@ class FineTune(NormalisedMethod):
         """The features that the loss depends on, [episodes, count, width]."""
         return task.support
 
-    def slopes(self, logits: Tensor, targets: Tensor) -> Tensor:
+    def slopes(self, logits: Tensor, targets: Tensor, shares: Tensor) -> Tensor:
         """The loss's gradient in the logits [episodes, ways, count]: here, mean cross-entropy."""
-        return (logits.softmax(1) - targets) / targets.shape[2]
+        return (logits.softmax(1) - targets) * shares
 
     def _logits(self, weights: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
         lengths = torch.linalg.vector_norm(weights, dim=2, keepdim=True).clamp_min(1e-12)

@@ -20,4 +20,5 @@ class MatchingNet(ProtoNet):
 
     def classify(self, task: fslbench.Task) -> Tensor:
         attention = (self.scale * fslbench.cosines(task.query, task.support)).softmax(2)
-        return (attention @ task.one_hot()).clamp_min(1e-30).log()
+        members = task.one_hot()
+        return (attention @ (members / members.sum(1, keepdim=True))).clamp_min(1e-30).log()

@@ -20,7 +20,7 @@ class MetaBaselineOptions(fslbench.FeatureOptions, fslbench.EpisodicOptions):
 
 
 class MetaBaseline(fslbench.FeatureMethod):
-    """The pretrained backbone, trained on by episodes for the cosine centroid (Chen et al. 2021)."""
+    """The pretrained backbone, tuned by episodes for the cosine centroid (Chen et al. 2021)."""
 
     name = "meta-baseline"
     options: MetaBaselineOptions

@@ -21,6 +21,7 @@ class D2GanOptions(SynthesisOptions, fslbench.EpisodicOptions):
     alpha: NonNegativeFloat = 10.0  # the weight of CR
     beta: NonNegativeFloat = 0.1  # the weight of AR
     scale: PositiveFloat = 10.0  # on the cosines in CR
+    centre_cr: bool = True  # take those cosines about the base mean, as the classifier does
     gradient_penalty: NonNegativeFloat = 10.0
     residual: bool = True  # add the generator's output to the prototype
     # The paper's critic sees the noise, and its "real" is the prototype itself. One that sees
@@ -33,9 +34,9 @@ class D2GanOptions(SynthesisOptions, fslbench.EpisodicOptions):
     momentum: float = Field(default=0.5, ge=0, lt=1)  # Adam's first beta
     steps: int = Field(default=1500, ge=0)
     lr: PositiveFloat = 4e-4
-    train_ways: PositiveInt = 5
+    train_ways: PositiveInt = 20
     train_queries: PositiveInt = 10
-    tasks: PositiveInt = 8
+    tasks: PositiveInt = 2
 
 
 class D2Gan(Synthesis):
@@ -80,10 +81,10 @@ class D2Gan(Synthesis):
         options, task = self.options, task.map(lambda features: features / self.size)
         fakes, noise, prototypes = self._two_fakes(task)
         loss = -len(fakes) * self.critic(fakes, self._condition(noise, prototypes)).mean()
-        for fake in fakes if options.cr else ():
-            cr = losses.classification_regulariser(
-                fake, task.query, task.query_labels, options.scale
-            )
+        origin = self.base_mean / self.size * options.centre_cr
+        query, labels = task.query - origin, task.query_labels
+        for fake in fakes - origin if options.cr else ():
+            cr = losses.classification_regulariser(fake, query, labels, options.scale)
             loss = loss + options.alpha * cr
         if options.ar:
             loss = loss + options.beta * losses.anti_collapse_regulariser(fakes, noise)
@@ -146,6 +147,7 @@ PAPER = {
     "alpha": 1,
     "beta": 1,
     "scale": 1,
+    "centre_cr": False,
     "residual": False,
     "critic": "noise",
     "hidden": 1024,

@@ -109,9 +109,8 @@ class Maml(Learner):
         return task.support, task.one_hot()
 
     def inner_loss(self, network: Network, *practice: Tensor) -> Tensor:
-        """The mean cross-entropy times the number of classes, as in the original code."""
         support, targets = practice
-        return -(targets * network(support).logits.log_softmax(1)).sum(1).mean() * targets.shape[1]
+        return summed_over_classes(network(support).logits, targets)
 
     @classmethod
     def recipe(cls, name: str, setting: fslbench.Setting) -> dict[str, Any]:
@@ -123,6 +122,11 @@ class Maml(Learner):
         steps = min(6000, max(100, setting.train_images // 8))
         episode = {"train_ways": ways, "outputs": max(20, ways), "train_shots": setting.shots}
         return {"steps": steps, "augment": 0.5, **episode}
+
+
+def summed_over_classes(logits: Tensor, targets: Tensor) -> Tensor:
+    """The sum of each class's mean cross-entropy: N times the mean, as in the original code."""
+    return -(targets / targets.sum(0) * logits.log_softmax(1)).sum()
 
 
 def _paper_recipe(setting: fslbench.Setting) -> dict[str, Any]:

@@ -11,7 +11,7 @@ import fslbench
 from fslbench_metagan.generator import ImageGenerator
 from fslbench_metagan.learner import Learner, LearnerOptions
 from fslbench_metagan.losses import feature_matching, judged_fake, judged_real
-from fslbench_metagan.maml import Maml, MamlOptions, Network
+from fslbench_metagan.maml import Maml, MamlOptions, Network, summed_over_classes
 from fslbench_metagan.relationnet import RelationNet, RelationOptions
 
 
@@ -148,11 +148,10 @@ class MetaGanMaml(MetaGan, Maml):
     def inner_loss(self, network: Network, *practice: Tensor) -> Tensor:
         (images, targets), options = practice, self.options
         real, fake = network(images).logits.tensor_split([len(targets)])
-        loss = -(targets * real.log_softmax(1)).sum(1).mean()
-        loss = loss + options.real_weight * judged_real(real)
+        loss = options.real_weight * judged_real(real)
         if options.generator:
             loss = loss + options.fake_weight * judged_fake(fake)
-        return loss * targets.shape[1]
+        return summed_over_classes(real, targets) + targets.shape[1] * loss
 
     @classmethod
     def recipe(cls, name: str, setting: fslbench.Setting) -> dict[str, Any]:

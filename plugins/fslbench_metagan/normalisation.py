@@ -20,31 +20,34 @@ class Norm(nn.BatchNorm2d):
     """
 
     mode: Mode = "plain"
-    statistics: tuple[Tensor, Tensor] | None = None  # the mean, and 1 / standard deviation
+    statistics: tuple[Tensor, Tensor] | None = None  # the mean and the variance
 
     def forward(self, maps: Tensor) -> Tensor:
         if self.mode == "plain":
             return super().forward(maps)
-        if self.mode == "batch":
-            return nn.functional.batch_norm(maps, None, None, self.weight, self.bias, True)
+        # Written out, because `batch_norm` under vmap gives inexact second derivatives.
         if self.mode == "record":
-            self.statistics = self._measure(maps)
-        assert self.statistics is not None
-        mean, inverse_deviation = self.statistics
-        scale = self.weight * inverse_deviation
+            self.statistics = self._usual_statistics(maps)
+        mean, variance = _moments(maps) if self.mode == "batch" else self.statistics or ()
+        scale = self.weight * torch.rsqrt(variance + self.eps)
         shift = self.bias - mean * scale
         return torch.addcmul(shift.to(maps)[:, None, None], maps, scale.to(maps)[:, None, None])
 
-    def _measure(self, maps: Tensor) -> tuple[Tensor, Tensor]:
+    def _usual_statistics(self, maps: Tensor) -> tuple[Tensor, Tensor]:
+        """The statistics that BatchNorm2d would use, updating the running ones as it would."""
         assert self.running_mean is not None and self.running_var is not None
-        mean, variance = self.running_mean, self.running_var
-        if self.training:
-            values = maps.permute(0, 2, 3, 1).flatten(0, 2).to(mean.dtype)
-            mean = values.mean(0)
-            variance = (values - mean).square().mean(0)
-            self.running_mean.lerp_(mean.detach(), self.momentum or 0)
-            self.running_var.lerp_(variance.detach(), self.momentum or 0)
-        return mean, torch.rsqrt(variance + self.eps)
+        if not self.training:
+            return self.running_mean, self.running_var
+        mean, variance = _moments(maps.to(self.running_mean.dtype))
+        self.running_mean.lerp_(mean.detach(), self.momentum or 0)
+        self.running_var.lerp_(variance.detach(), self.momentum or 0)
+        return mean, variance
+
+
+def _moments(maps: Tensor) -> tuple[Tensor, Tensor]:
+    values = maps.permute(0, 2, 3, 1)
+    mean = values.mean((0, 1, 2))
+    return mean, (values - mean).square().mean((0, 1, 2))
 
 
 def use_own_norms(module: nn.Module) -> None:

@@ -26,7 +26,7 @@ class Tim(FineTune):
     def points(self, task: fslbench.Task) -> Tensor:
         return torch.cat([task.support, task.query], dim=1)
 
-    def slopes(self, logits: Tensor, targets: Tensor) -> Tensor:
+    def slopes(self, logits: Tensor, targets: Tensor, shares: Tensor) -> Tensor:
         options = self.options
         support, query = logits.tensor_split([targets.shape[2]], dim=2)
         log_chances = query.log_softmax(1)
@@ -35,4 +35,6 @@ class Tim(FineTune):
         # The gradient in the probabilities, up to a constant that the softmax ignores.
         pull = options.balance_weight * log_marginal - options.confidence_weight * log_chances
         on_queries = chances * (pull - (chances * pull).sum(1, keepdim=True)) / query.shape[2]
-        return torch.cat([options.support_weight * super().slopes(support, targets), on_queries], 2)
+        return torch.cat(
+            [options.support_weight * super().slopes(support, targets, shares), on_queries], 2
+        )

@@ -1,0 +1,47 @@
+from dataclasses import replace
+
+import pytest
+import torch
+from sklearn.linear_model import LogisticRegression
+from sklearn.svm import LinearSVC
+
+import fslbench
+from fslbench_baselines.logreg import fit_softmax
+from samples import make_method, make_task
+
+
+def test_class_means_allow_unequal_classes():
+    support = torch.tensor([[[1.0], [10.0], [3.0], [5.0]]])
+    task = fslbench.Task(support, torch.tensor([[1, 0, 1, 1]]), support, ways=2)
+    assert task.class_means().flatten().tolist() == pytest.approx([10, 3])
+
+
+@pytest.mark.parametrize("penalty", [1e-3, 1e-1])
+def test_the_softmax_classifier_reaches_scikit_learns_optimum(penalty):
+    task = make_task((32,), episodes=1, shots=5).map(fslbench.unit)
+    task = replace(task, support=task.support[:, 3:], labels=task.labels[:, 3:])
+    weights, bias = fit_softmax(task.support, task.one_hot(), penalty)
+    exact = LogisticRegression(
+        C=1 / (penalty * 22), class_weight="balanced", tol=1e-8, max_iter=1000
+    )
+    expected = exact.fit(task.support[0], task.labels[0]).predict_proba(task.query[0])
+    found = (weights @ task.query.mT + bias).softmax(1)[0].T
+    assert found.numpy() == pytest.approx(expected, abs=0.01)
+
+
+@pytest.mark.parametrize("ways", [2, 5])
+def test_the_svm_predicts_as_scikit_learn_does(ways):
+    task = make_task((32,), episodes=1, ways=ways, shots=3, queries=20, noise=3)
+    method = make_method("svm", (32,), normalise=False, c=0.01)
+    expected = LinearSVC(C=0.01).fit(task.support[0], task.labels[0]).predict(task.query[0])
+    assert method.classify(task).argmax(2)[0].tolist() == expected.tolist()
+
+
+def test_anil_takes_gradient_steps_on_its_head():
+    method, task = make_method("anil", (32,), inner_steps=2), make_task((32,), episodes=1, shots=2)
+    support, query = (8 * fslbench.unit(values[0]) for values in (task.support, task.query))
+    head = torch.zeros(5, 32, requires_grad=True)
+    for _ in range(2):
+        loss = 5 * torch.nn.functional.cross_entropy(support @ head.T, task.labels[0])
+        head = head - 0.1 * torch.autograd.grad(loss, head)[0]
+    torch.testing.assert_close(method.classify(task)[0], query @ head.T)

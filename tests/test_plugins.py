@@ -1,0 +1,98 @@
+import json
+import re
+import sys
+
+import pytest
+
+import fslbench
+from fslbench import UserError
+from samples import ROOT, SMALL_FLAGS, small_run, stored_runs, write, write_plugin
+
+BROKEN = {
+    "syntax": "def (",
+    "import": "import no_such_module",
+    "exit": "raise SystemExit(3)",
+    "no hook": "x = 1",
+    "misspelt hook": "import fslbench\n@fslbench.hookimpl\ndef fslbench_method(): return []",
+    "not a method": "import fslbench\n@fslbench.hookimpl\ndef fslbench_methods(): return [int]",
+}
+
+
+@pytest.mark.parametrize("fault", BROKEN)
+def test_a_broken_file_is_named_and_the_others_work(fault, cli, photos):
+    write("broken.py", BROKEN[fault])
+    write_plugin("good.py", "nearest", header="print('chatter')")
+    flags = f"--plugin broken.py --plugin good.py {SMALL_FLAGS} --json --dataset {photos}"
+    reply = cli(f"run --method mine {flags}")
+    assert json.loads(reply.out)["method"] == "mine"
+    assert "broken.py is broken" in reply.err
+    reply = cli(f"run --method theirs {flags}")
+    assert reply.status == 2
+    assert "broken.py" in reply.err.splitlines()[-1]
+
+
+def test_a_broken_installed_plugin_is_named_and_the_others_work(cli, monkeypatch, tmp_path):
+    write("site/faulty-1.dist-info/METADATA", "Name: faulty\nVersion: 1")
+    write("site/faulty-1.dist-info/entry_points.txt", "[fslbench]\nfaulty = no_such_module")
+    monkeypatch.syspath_prepend(tmp_path / "site")
+    reply = cli("list methods")
+    assert reply.status == 0
+    assert "faulty is broken" in reply.err
+    assert "protonet" in reply.out
+
+
+def test_a_plugin_cannot_pass_for_another(photos):
+    with pytest.raises(UserError, match="defined by both"):
+        small_run("protonet", photos, plugins=[write_plugin("p.py", "nearest", name="protonet")])
+
+
+def test_an_edit_gives_a_new_number_and_undoing_it_the_old_one(photos):
+    def shown(sign):
+        record = small_run("mine", photos, plugins=[write_plugin("p.py", f"{sign}nearest")])
+        (cell,) = json.loads(fslbench.table(format="json"))
+        assert cell["runs"] == [record.id]
+        return record.accuracy
+
+    first, second, third = map(shown, "+-+")
+    assert first == third > 50 > second
+    assert "Supersedes 1 record" in fslbench.table()
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+def test_an_edit_to_a_helper_counts_too(lazy, photos, monkeypatch):
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    header = "def sign():\n    from helper import SIGN\n    return SIGN" + "\nsign()" * (not lazy)
+    write_plugin("mine/p.py", "sign() * nearest", header=header)
+    accuracies = []
+    for sign in (1, -1):
+        write("mine/helper.py", f"SIGN = {sign}")
+        accuracies.append(small_run("mine", photos, plugins=["mine/p.py"]).accuracy)
+    assert accuracies[0] > 50 > accuracies[1]
+
+
+def test_nothing_is_reused_where_no_source_can_be_read(photos):
+    def with_sign(sign):
+        class Signed(fslbench.Method):
+            name = "signed"
+
+            def classify(self, task):
+                means = task.class_means().flatten(2)
+                return -sign * fslbench.squared_distances(task.query.flatten(2), means)
+
+        return Signed
+
+    assert small_run(with_sign(1), photos).accuracy > 50 > small_run(with_sign(-1), photos).accuracy
+
+
+def test_every_plugin_in_the_tutorial_runs(cli):
+    page = (ROOT / "docs/plugins.md").read_text(encoding="utf-8")
+    files = re.findall(r"```python\n# (\w+\.py)\n(.*?)```", page, re.DOTALL)
+    commands = re.findall(r"^fslbench (.*--plugin.*)$", page, re.MULTILINE)
+    assert len(files) >= 3
+    for name, code in files:
+        write(name, code)
+        assert any(name in command for command in commands)
+    for command in commands:
+        assert cli(command).status == 0
+    assert len(stored_runs()) >= 3
+    assert all(record.accuracy > 25 for record in stored_runs())

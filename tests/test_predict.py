@@ -1,0 +1,83 @@
+import json
+from functools import cache
+
+import pytest
+import timm
+import torch
+
+import fslbench
+from fslbench import UserError
+from fslbench.backbones import pretrained
+from samples import make_classes, png, small_run, write, write_folders
+
+NAMES = ["blue tit", "café", "猫"]
+
+
+@pytest.fixture
+def pets():
+    """Unequal support classes, and one new image of each."""
+    classes = make_classes(NAMES, images=7, seed=3)
+    write_folders("support", {name: classes[name][: 2 * n + 2] for n, name in enumerate(NAMES)})
+    return {
+        str(write(f"new/{folder}{n}.PNG", png(classes[name][-1]))): name
+        for n, (name, folder) in enumerate(zip(NAMES, ["", "", "deeper/"], strict=True))
+    }
+
+
+@pytest.fixture
+def offline_timm(monkeypatch):
+    """timm's models with seeded weights in place of downloaded ones."""
+    create = timm.create_model
+
+    def untrained(name, pretrained, **options):
+        torch.manual_seed(0)
+        return create(name, **options)
+
+    monkeypatch.setattr(timm, "create_model", untrained)
+    monkeypatch.setattr(pretrained, "_from_timm", cache(pretrained._from_timm.__wrapped__))
+
+
+@pytest.mark.parametrize(
+    "method", ["protonet", "svm", "d2gan", "dc", "tim", "logreg", "matching", "anil", "finetune"]
+)
+def test_a_finished_run_names_new_images(method, pets, photos, cli):
+    small_run(method, photos)
+    small_run(method, photos, queries=2)
+    found = json.loads(cli(f"predict --support support --run {method} --json new").out)
+    assert [list(entry) for entry in found] == [["file", "label", "probability"]] * 3
+    assert {entry["file"]: entry["label"] for entry in found} == pets
+    assert all(1 / 3 < entry["probability"] <= 1 for entry in found)
+
+
+def test_a_pretrained_backbone_names_new_images(pets, offline_timm):
+    found = fslbench.predict("support", list(pets), backbone="timm:test_resnet")
+    assert {each.file: each.label for each in found} == pets
+
+
+@pytest.mark.parametrize(("name", "size"), [("test_resnet", None), ("test_vit", 64)])
+def test_timm_backbones_are_frozen_marked_and_cached(name, size, photos, offline_timm, empty_cache):
+    choices = {"backbone": f"timm:{name}", "protocol": {"image_size": size}}
+    first, second = (small_run(method, photos, **choices) for method in ("logreg", "d2gan"))
+    assert (first.image_size, first.outside_data, first.stages) == (size or 160, True, [])
+    assert [stage.name for stage in second.stages] == ["gan"]
+    assert len(list((empty_cache / "features").iterdir())) == 3  # one for each part
+    assert "‡ Uses outside data" in fslbench.table()
+
+
+def test_mistakes_are_explained(pets, photos, empty_cache):
+    record = small_run("protonet", photos)
+    write("broken/a.jpg", "not an image")
+    mistakes = {
+        "a.jpg": {"images": ["new", "broken"], "run": "protonet"},
+        "does not exist": {"images": "gone.png", "run": "protonet"},
+        "untrained": {"images": "new", "backbone": "conv4"},
+        "Did you mean 'resnet18": {"images": "new", "backbone": "timm:resnet18x.a1_in1k"},
+    }
+    for message, arguments in mistakes.items():
+        with pytest.raises(UserError, match=message):
+            fslbench.predict("support", **arguments)
+    fslbench.clear_cache()
+    with pytest.raises(UserError, match="--again"):
+        fslbench.predict("support", "new", run=record.id)
+    small_run("protonet", photos, again=True)
+    assert len(fslbench.predict("support", "new", run=record.id)) == 3

@@ -1,0 +1,165 @@
+import json
+import os
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import distributed
+import pytest
+
+import fslbench
+from fslbench import UserError
+from fslbench.sweeps.suite import SHIPPED
+from fslbench.training.loop import Loop
+from samples import small_run, stored_runs, write, write_plugin
+
+
+def write_suite(photos, methods, more=""):
+    common = "recipe = 'smoke'\nqueries = 3\nepisodes = 20\nprotocol = { image_size = 32 }"
+    return write("suite.toml", f"datasets = ['{photos}']\n{common}\nmethods = {methods}\n{more}")
+
+
+def scores(outcomes):
+    return [outcome.error or outcome.record.episode_accuracies for outcome in outcomes]
+
+
+@pytest.mark.parametrize("name", SHIPPED)
+def test_shipped_suites_are_valid(name, cli):
+    reply = cli(f"sweep {name} --dry-run --recipe smoke")
+    assert reply.status == 0
+    assert len(reply.out.splitlines()) >= 5
+    assert all(", smoke, " in line for line in reply.out.splitlines())
+    assert name in cli("list suites").out
+
+
+def test_a_sweep_runs_what_is_missing_and_its_table_shows_only_its_runs(
+    photos, empty_cache, monkeypatch
+):
+    trained, train = [], Loop.run
+    monkeypatch.setattr(Loop, "run", lambda loop: trained.append(loop.stage.name) or train(loop))
+    earlier = small_run("centroid", photos)
+    small_run("svm", photos, options={"c": 7})
+    small_run("centroid", photos, backbone="conv4")
+    methods = "['centroid', { name = 'svm', options = { c = [0.1, 1] } }]"
+    suite = write_suite(photos, methods, "shots = [1, 2]")
+    outcomes = fslbench.sweep(suite)
+    assert outcomes[0].record == earlier
+    assert (len(outcomes), len(trained)) == (6, 2)
+    shown = {
+        run
+        for cell in json.loads(fslbench.table(suite=suite, format="json"))
+        for run in cell["runs"]
+    }
+    assert shown == {outcome.record.id for outcome in outcomes}
+
+
+def test_failures_are_listed_and_do_not_stop_the_rest(photos, cli):
+    write_plugin("bad.py", "nearest * torch.nan")
+    reply = cli("sweep", write_suite(photos, "['mine', 'centroid']", "plugins = ['bad.py']"))
+    assert reply.status == 1
+    assert "centroid" in reply.out
+    assert "1 of 2 runs failed" in reply.err
+    assert "NaN" in reply.err.splitlines()[-1]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("methods = ['svm']\nshot = [1]", "key 'shot'. Did you mean 'shots'"),
+        ("shots = [1]", "key 'methods' is missing"),
+        ("methods = []", "methods"),
+        ("methods = ['svm']\nshots = ['one']", "shots='one'"),
+        ("methods = ['svm']\nshots = [0]", "shots=0"),
+        ("methods = ['svm', 'svn']", "'methods'.*Did you mean 'svm'"),
+        ("methods = [{ name = 'svm', option = {} }]", "Did you mean 'options'"),
+        ("methods = ['svm', { name = 'svm', options = { cc = 1 } }]", "'options'.*'cc'"),
+        ("methods = ['svm']\ndatasets = ['glyphs', 'cubb']", "'datasets'.*Did you mean 'cub'"),
+        ("methods = ['svm']\ndatasets = { name = 'cub', split = 'x' }", "split of cub"),
+        ("methods = ['svm']\nprotocol = { crops = true }", "Did you mean 'crop'"),
+        ("methods = [svm]", "line 1"),
+        (f"methods = ['svm']\nseeds = {[*range(999)]}\nways = {[*range(2, 999)]}", "limit"),
+    ],
+)
+def test_a_bad_suite_names_its_key_before_anything_runs(content, message):
+    with pytest.raises(UserError, match=f"suite.toml.*{message}"):
+        fslbench.sweep(write("suite.toml", content), recipe="smoke")
+    assert not stored_runs()
+
+
+def test_local_processes_survive_a_crash_and_score_like_one(photos, tmp_path, monkeypatch):
+    write_plugin("fatal.py", "os._exit(1)", header="import os")
+    expected = scores(fslbench.sweep(write_suite(photos, "['svm', 'protonet']"), results="serial"))
+    monkeypatch.setenv("FSLBENCH_CACHE", str(tmp_path / "cache"))
+    suite = write_suite(photos, "['mine', 'svm', 'protonet']")
+    crashed, *others = scores(fslbench.sweep(suite, jobs=2, plugins=["fatal.py"]))
+    assert "died" in crashed
+    assert others == expected
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    """A real scheduler, and two worker processes that share no cache and no working folder."""
+    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with distributed.LocalCluster(n_workers=0, **local) as scheduler:
+        options = "--nthreads 1 --no-nanny --no-dashboard"
+        options += " --host 127.0.0.1 --dashboard-address 127.0.0.1:0"
+        workers = []
+        for name in ("first", "second"):
+            (folder := tmp_path / name).mkdir()
+            command = [sys.executable, "-m", "dask", "worker", scheduler.scheduler_address]
+            environment = os.environ | {"FSLBENCH_CACHE": str(folder)}
+            workers.append(subprocess.Popen(command + options.split(), cwd=folder, env=environment))
+        try:
+            scheduler.wait_for_workers(2, timeout=120)
+            yield scheduler.scheduler_address, workers
+        finally:
+            for worker in workers:
+                worker.kill()
+                worker.wait()
+
+
+def test_a_cluster_that_loses_a_worker_scores_like_a_serial_sweep(photos, cluster, tmp_path):
+    address, workers = cluster
+    write("mine/scale.py", "SCALE = 2")
+    # The first worker to reach this method leaves its process id, and waits to be killed.
+    trap = tmp_path / "trap"
+    header = f"""
+import os, time
+from scale import SCALE
+def pause():
+    try:
+        os.rename({str(trap)!r}, {str(trap)!r} + f".{{os.getpid()}}")
+        time.sleep(100)
+    except FileNotFoundError:
+        pass
+"""
+    plugins = [write_plugin("mine/plugin.py", "pause() or SCALE * nearest", header=header)]
+    suite = write_suite(photos, "['svm', 'mine', 'logreg', 'd2gan']", "shots = [1, 2]")
+    expected = scores(fslbench.sweep(suite, plugins=plugins, results="serial"))
+
+    def kill_the_trapped_worker():
+        deadline = time.monotonic() + 200
+        while not (sprung := list(tmp_path.glob("trap.*"))) and time.monotonic() < deadline:
+            time.sleep(0.05)
+        next(worker for worker in workers if sprung[0].suffix == f".{worker.pid}").kill()
+
+    trap.touch()
+    killer = threading.Thread(target=kill_the_trapped_worker, daemon=True)
+    killer.start()
+    outcomes = fslbench.sweep(suite, scheduler=address, plugins=plugins)
+    killer.join()
+    assert sorted(worker.poll() or 0 for worker in workers) == [-9, 0]
+    assert scores(outcomes) == expected
+    assert len(stored_runs()) == 8
+    assert list(tmp_path.glob("*/plugins/*/scale.py"))
+    again = fslbench.sweep(suite, scheduler=address, plugins=plugins)
+    assert [outcome.record for outcome in again] == [outcome.record for outcome in outcomes]
+    assert not list(Path().glob("*/results"))
+
+
+def test_a_cluster_trains_a_shared_stage_once(photos, cluster):
+    suite = write_suite(photos, "['svm', 'logreg', 'centroid']", "shots = [1, 2, 3]")
+    outcomes = fslbench.sweep(suite, scheduler=cluster[0])
+    assert len({outcome.record.stages[0].seconds for outcome in outcomes}) == 1
