@@ -1,7 +1,8 @@
 """The public names. `__init__.py` imports each of them on first use."""
 
 from .backbones.base import Backbone as Backbone
-from .backbones.convnets import ConvBlock as ConvBlock
+from .backbones.blocks import ConvBlock as ConvBlock
+from .backbones.blocks import Norm as Norm
 from .cache import cache_usage as cache_usage
 from .cache import clear_cache as clear_cache
 from .conformance import check as check

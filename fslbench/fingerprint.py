@@ -96,7 +96,7 @@ def _is_plugin_code(name: str, plugin: str) -> bool:
     """Whether a module is the plugin's own or the user's, and neither the core nor a library."""
     package = name.partition(".")[0]
     if package == "fslbench":
-        return name == "fslbench.backbones.convnets"  # Other backbones are built from its blocks.
+        return name == "fslbench.backbones.blocks"  # Backbones are built from it.
     if package in sys.stdlib_module_names or (file := _file_of(name)) is None:
         return False
     if package == plugin.partition(".")[0] or package.startswith("fslbench_"):

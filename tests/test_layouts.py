@@ -291,6 +291,12 @@ def test_what_is_ambiguous_is_explained(files, message):
         fslbench.describe("own")
 
 
+def test_a_list_finds_files_whose_accents_are_spelt_otherwise(classes):
+    write_folders("own", {"caf\u00e9": classes["class00"][:1]})
+    write("own/list.csv", "path,label\ncafe\u0301/0.png,a")
+    assert fslbench.describe("own/list.csv").smallest == {"a": 1}
+
+
 def test_a_pickle_cannot_run_code(tmp_path):
     class Payload:
         def __reduce__(self):

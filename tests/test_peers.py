@@ -8,7 +8,7 @@ import torch
 
 import fslbench
 from fslbench_learn2learn import learners
-from samples import make_method, make_task, small_run
+from samples import make_method, make_task
 
 WIDTH = 32
 PLAIN = {"centre": False}
@@ -81,11 +81,13 @@ def test_meta_gradients_equal_learn2learns(first_order):
     torch.testing.assert_close(gradients, torch.autograd.grad(loss, list(ours.parameters())))
 
 
-def test_learn2learns_maml_scores_like_ours_under_the_harness(photos):
+@pytest.mark.parametrize("training", [False, True])
+def test_learn2learns_maml_answers_like_ours_under_the_harness(training):
     peer("learn2learn")
-    ours, theirs = (small_run(method, photos) for method in ("maml", "l2l-maml"))
-    assert theirs.accuracy == pytest.approx(ours.accuracy, abs=1)
-    assert theirs.stages[0].points[0].loss == pytest.approx(ours.stages[0].points[0].loss, rel=1e-3)
+    task = make_task((1, 28, 28)).map(torch.Tensor.double)
+    ours, theirs = (make_method(name).double().train(training) for name in ("maml", "l2l-maml"))
+    with torch.set_grad_enabled(training):
+        torch.testing.assert_close(theirs.classify(task), ours.classify(task))
 
 
 def test_a_missing_learn2learn_is_explained(cli, monkeypatch):

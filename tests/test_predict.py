@@ -1,6 +1,7 @@
 import json
 from functools import cache
 
+import numpy as np
 import pytest
 import timm
 import torch
@@ -16,7 +17,10 @@ NAMES = ["blue tit", "café", "猫"]
 @pytest.fixture
 def pets():
     """Unequal support classes, and one new image of each."""
-    classes = make_classes(NAMES, images=7, seed=3)
+    classes = {
+        name: [pixels // 2 + np.uint8(127) * (np.arange(3) == channel) for pixels in images]
+        for channel, (name, images) in enumerate(make_classes(NAMES, images=7).items())
+    }
     write_folders("support", {name: classes[name][: 2 * n + 2] for n, name in enumerate(NAMES)})
     return {
         str(write(f"new/{folder}{n}.PNG", png(classes[name][-1]))): name

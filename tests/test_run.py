@@ -259,10 +259,15 @@ def test_backbones_give_features(backbone, size, width):
     assert network(torch.randn(2, 1, size, size)).shape == (2, width) == (2, network.width)
 
 
-def test_the_conv_block_is_the_usual_function():
-    block, images = fslbench.ConvBlock(3, 8, pool=True), torch.randn(6, 3, 9, 9)
+@pytest.mark.parametrize(("inputs", "stride"), [(1, 1), (3, 2), (8, 1)])
+def test_the_conv_block_is_the_usual_function(inputs, stride):
+    block = fslbench.ConvBlock(inputs, 8, pool=True, stride=stride).double()
+    images = 1 + torch.randn(6, inputs, 9, 9).double()
     for parameter in block.norm.parameters():
         torch.nn.init.normal_(parameter)
     for training in (True, False):
         usual = torch.max_pool2d(block.train(training).norm(block.conv(images)).relu(), 2)
-        torch.testing.assert_close(block(images), usual)
+        answers = usual, block(images)
+        slopes = [torch.autograd.grad(x.square().sum(), [*block.parameters()]) for x in answers]
+        torch.testing.assert_close(*answers)
+        torch.testing.assert_close(*slopes)

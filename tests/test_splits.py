@@ -43,7 +43,7 @@ def test_the_automatic_split_is_a_partition_in_any_order(names, random):
     [
         ("s.json", json.dumps(EXPECTED)),
         ("s.toml", '\ufefftrain = ["é", "a b"]\r\nvalidation = ["007"]\r\ntest = ["猫", "d"]'),
-        ("s.csv", "class,split\na b,train\ne\u0301,train\n007,val\nd,test\n猫,test\n"),
+        ("s.csv", "class,split\ra\xa0b,train\ne\u0301,train\n007,val\nd,test\n猫,test\n"),
         (
             "s.CSV",
             "\ufeffMine;\r\n;\r\nSplit;Class\r\n"

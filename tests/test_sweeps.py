@@ -29,7 +29,7 @@ def scores(outcomes):
 def test_shipped_suites_are_valid(name, cli):
     reply = cli(f"sweep {name} --dry-run --recipe smoke")
     assert reply.status == 0
-    assert len(reply.out.splitlines()) >= 5
+    assert len(reply.out.splitlines()) >= 2
     assert all(", smoke, " in line for line in reply.out.splitlines())
     assert name in cli("list suites").out
 

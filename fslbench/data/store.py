@@ -147,5 +147,5 @@ def _fill(listing: Listing, preprocessing: Preprocessing, folder: Path) -> None:
 
 
 def class_name(label: object) -> str:
-    """macOS stores accents decomposed, so one name can come in two spellings."""
-    return unicodedata.normalize("NFC", str(label).strip())
+    """One spelling for names that look alike: macOS decomposes accents, and spaces vary."""
+    return unicodedata.normalize("NFC", " ".join(str(label).split()))

@@ -63,9 +63,11 @@ class SyntheticFeatures(fslbench.Figure):
             colour = f"C{label}"
             own = fake[label * FAKES_SHOWN :][:FAKES_SHOWN]
             axes.scatter(*own.T, s=10, color=colour, alpha=0.5, linewidths=0, label=f" {name}")
-            axes.scatter(*query[task.query_labels[0] == label].T, s=30, color=colour, marker="+")
+            axes.scatter(
+                *query[task.query_labels[0].numpy() == label].T, s=30, color=colour, marker="+"
+            )
             star = {"s": 190, "marker": "*", "edgecolors": "black", "zorder": 3}
-            axes.scatter(*support[task.labels[0] == label].T, color=colour, **star)
+            axes.scatter(*support[task.labels[0].numpy() == label].T, color=colour, **star)
 
 
 class AccuracyByFakes(fslbench.Figure):

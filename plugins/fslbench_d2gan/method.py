@@ -21,18 +21,17 @@ class D2GanOptions(SynthesisOptions, fslbench.EpisodicOptions):
     alpha: NonNegativeFloat = 10.0  # the weight of CR
     beta: NonNegativeFloat = 0.1  # the weight of AR
     scale: PositiveFloat = 10.0  # on the cosines in CR
-    centre_cr: bool = True  # take those cosines about the base mean, as the classifier does
     gradient_penalty: NonNegativeFloat = 10.0
     residual: bool = True  # add the generator's output to the prototype
     # The paper's critic sees the noise, and its "real" is the prototype itself. One that sees
     # the prototype is shown other images of the class.
     critic: Literal["noise", "prototype"] = "prototype"
-    critic_steps: PositiveInt = 2
+    critic_steps: PositiveInt = 1
     hidden: PositiveInt = 512
     noise: int | None = Field(default=64, ge=2)  # None: as wide as the features
     rescale: bool = True  # bring the features to one size, whichever backbone made them
     momentum: float = Field(default=0.5, ge=0, lt=1)  # Adam's first beta
-    steps: int = Field(default=1500, ge=0)
+    steps: int = Field(default=600, ge=0)
     lr: PositiveFloat = 4e-4
     train_ways: PositiveInt = 20
     train_queries: PositiveInt = 10
@@ -81,9 +80,8 @@ class D2Gan(Synthesis):
         options, task = self.options, task.map(lambda features: features / self.size)
         fakes, noise, prototypes = self._two_fakes(task)
         loss = -len(fakes) * self.critic(fakes, self._condition(noise, prototypes)).mean()
-        origin = self.base_mean / self.size * options.centre_cr
-        query, labels = task.query - origin, task.query_labels
-        for fake in fakes - origin if options.cr else ():
+        query, labels = task.query, task.query_labels
+        for fake in fakes if options.cr else ():
             cr = losses.classification_regulariser(fake, query, labels, options.scale)
             loss = loss + options.alpha * cr
         if options.ar:
@@ -135,19 +133,19 @@ class D2Gan(Synthesis):
         return options.capped(setting)
 
 
-# Section 4.1: 100 epochs of 600 tasks, each with five critic updates and one of the generator.
+# Section 4.1: 100 epochs of 600 tasks. Each updates the critic, and every fifth the generator.
 PAPER = {
-    "steps": 60_000,
+    "steps": 12_000,
     "tasks": 1,
+    "train_ways": 5,
     "train_queries": 15,
     "critic_steps": 5,
     "lr": 1e-5,
-    "halve_every": 12_000,
+    "halve_every": 2400,
     "momentum": 0.9,
     "alpha": 1,
     "beta": 1,
     "scale": 1,
-    "centre_cr": False,
     "residual": False,
     "critic": "noise",
     "hidden": 1024,

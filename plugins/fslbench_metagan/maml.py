@@ -13,6 +13,8 @@ import fslbench
 from fslbench_metagan.learner import Learner, LearnerOptions, Response
 from fslbench_metagan.normalisation import normalising, use_own_norms
 
+# One large episode keeps a CPU busy, and vmap would only add copies of its maps.
+MOST_PIXELS_FOR_VMAP = 20_000
 Weights = dict[str, Tensor]
 Network = Callable[[Tensor], Response]  # from images [count, ...], without an episode dimension
 
@@ -98,7 +100,10 @@ class Maml(Learner):
                 }
             return network(weights)(images)
 
-        return vmap(episode)(images, *self.practice(task))
+        inputs = (images, *self.practice(task))
+        if images.is_cpu and task.support[0, :, 0].numel() > MOST_PIXELS_FOR_VMAP:
+            return Response(*map(torch.stack, zip(*map(episode, *inputs), strict=True)))
+        return vmap(episode)(*inputs)
 
     @property
     def step_count(self) -> int:
@@ -121,7 +126,7 @@ class Maml(Learner):
         ways = max(20 if setting.characters else 10, setting.ways)
         steps = min(6000, max(100, setting.train_images // 8))
         episode = {"train_ways": ways, "outputs": max(20, ways), "train_shots": setting.shots}
-        return {"steps": steps, "augment": 0.5, **episode}
+        return {"steps": steps, "augment": 0 if setting.characters else 1, **episode}
 
 
 def summed_over_classes(logits: Tensor, targets: Tensor) -> Tensor:

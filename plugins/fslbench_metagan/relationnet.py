@@ -10,7 +10,7 @@ from torch.nn import functional
 
 import fslbench
 from fslbench_metagan.learner import Learner, LearnerOptions, Response
-from fslbench_metagan.normalisation import Norm, normalising, use_own_norms
+from fslbench_metagan.normalisation import SwitchableNorm, normalising, use_own_norms
 
 WIDTH = 64
 SMALLEST_UNPADDED_MAP = 10
@@ -42,7 +42,7 @@ class RelationHead(nn.Module):
             side -= 2 * (1 - padding)
             window = min(2, side)
             side //= window
-            self.blocks.extend([Norm(WIDTH), nn.MaxPool2d(window), nn.ReLU(inplace=True)])
+            self.blocks.extend([SwitchableNorm(WIDTH), nn.MaxPool2d(window), nn.ReLU(inplace=True)])
         self.score = nn.Sequential(
             nn.Linear(WIDTH * side**2, hidden), nn.ReLU(), nn.Linear(hidden, 1)
         )

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 from fslbench.data.layouts.folders import files_in
 from fslbench.data.listing import PART_NAMES, Example, Listing
@@ -59,8 +60,10 @@ def read_image_lists(lists: Sequence[Path]) -> Listing | None:
 def _find(folder: Path, file: str, label: str) -> str:
     """A listed file lies beside the list, under images/, or in its class's folder."""
     for base in ("", "images", label, f"images/{label}", f"train/{label}"):
-        if os.path.exists(path := os.path.join(folder, base, file)):
-            return path
+        name = os.path.join(base, file)
+        for spelling in (name, normalize("NFC", name), normalize("NFD", name)):
+            if os.path.exists(path := os.path.join(folder, spelling)):
+                return path
     return os.path.join(folder, file)
 
 

@@ -1,0 +1,38 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+
+.PHONY: demo test lint peers bench
+
+demo: $(VENV)/installed
+	$(BIN)/fslbench run --method protonet
+	$(BIN)/fslbench run --method svm
+	$(BIN)/fslbench table
+
+test: $(VENV)/dev-installed
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
+
+lint: $(VENV)/dev-installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# EasyFSL and learn2learn, which some tests and the speed benchmark compare with.
+peers: $(VENV)/installed
+	$(BIN)/python -m fslbench_learn2learn.install
+	$(BIN)/pip install --quiet easyfsl==1.5.0
+
+bench: peers
+	$(BIN)/python -m benchmarks.speed $(ARGS)
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/installed: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+$(VENV)/dev-installed: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --editable ".[dev]"
+	touch $@ $(VENV)/installed

@@ -1,0 +1,1 @@
+"""fslbench against its peers, side by side: `make bench`."""

@@ -1,0 +1,112 @@
+"""What both sides start from: the same images, weights and episode sizes, in float32."""
+
+import json
+import os
+from collections.abc import Callable
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from fslbench.episodes import sample, stream
+from fslbench.evaluation import evaluate
+from fslbench.experiment import Experiment
+from fslbench.request import make_request
+from fslbench.training.feeds import TrainingData
+from fslbench.training.fitting import Fitter
+from fslbench.training.loop import Loop
+from fslbench.weights import restore, snapshot
+
+Work = Callable[[], tuple[int, str]]  # does the work; returns its units and its accuracy or loss
+
+
+def fitter(method: str, dataset: str, precision: str = "float32", **arguments: Any) -> Fitter:
+    source = json.loads(os.environ["FSLBENCH_SPEED_SOURCES"]).get(dataset)
+    chosen = {"source": source, "protocol": {"precision": precision}} | arguments
+    return Experiment(make_request(method=method, dataset=dataset, **chosen)).fitter()
+
+
+def our_evaluation(fitted: Fitter, count: int, embed_first: bool = False) -> Work:
+    """Sampling, embedding and scoring, as `fslbench run` does them."""
+    part, shape = fitted.benchmark.scored, fitted.benchmark.shape
+    features = fitted.embedder.whole(part) if embed_first else None
+
+    def work() -> tuple[int, str]:
+        episodes = sample(part, shape, count, stream("speed"))
+        inputs = features or fitted.embedder.for_episodes(part, episodes)
+        return count, f"{evaluate(fitted.method, inputs, episodes).mean():.1f}%"
+
+    return work
+
+
+def training_data(fitted: Fitter) -> TrainingData:
+    part = fitted.benchmark.train
+    return TrainingData(part, fitted.embedder.images(part), fitted.method.context.characters)
+
+
+def our_training(fitted: Fitter, units_per_step: int) -> Work:
+    """The training loop of `fslbench run`, without validation."""
+    (stage,), method, data = fitted.stages, fitted.method, training_data(fitted)
+    start = snapshot(method)
+
+    def work() -> tuple[int, str]:
+        restore(method, start)
+        with TemporaryDirectory() as folder:
+            history = Loop(
+                stage, method, method, data, None, 0, Path(folder) / "0.checkpoint"
+            ).run()
+        return stage.steps * units_per_step, f"loss {history.points[-1].loss:.2f}"
+
+    return work
+
+
+def plain_network(backbone: Any, *ending: nn.Module) -> nn.Sequential:
+    """A four-block backbone as its papers write it, with a copy of our weights."""
+    layers: list[nn.Module] = []
+    for block in backbone.network[:4]:
+        ours = block.conv
+        conv = nn.Conv2d(ours.in_channels, ours.out_channels, 3, ours.stride, 1, bias=False)
+        norm = nn.BatchNorm2d(ours.out_channels)
+        conv.load_state_dict(ours.state_dict())
+        norm.load_state_dict(block.norm.state_dict())
+        layers += [conv, norm, nn.ReLU(inplace=True), *[nn.MaxPool2d(2)] * block.pooled]
+    return nn.Sequential(*layers, *ending).to(backbone.network[0].conv.weight.device)
+
+
+class InMemory(torch.utils.data.Dataset[tuple[Tensor, int]]):
+    """Decoded and normalised beforehand, as with EasyFSL's `load_on_ram`."""
+
+    def __init__(self, fitted: Fitter, part: Any, values: Tensor | None = None) -> None:
+        everything = np.arange(len(part))
+        self.values = fitted.embedder.images(part)[everything].cpu() if values is None else values
+        self.labels: list[int] = part.labels.tolist()
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, index: int) -> tuple[Tensor, int]:
+        return self.values[index], self.labels[index]
+
+    def get_labels(self) -> list[int]:
+        return self.labels
+
+
+def easyfsl_loader(dataset: Any, shape: Any, count: int) -> Any:
+    from easyfsl.samplers import TaskSampler
+
+    # It passes `data_source`, which torch's Sampler no longer takes.
+    torch.utils.data.Sampler.__init__ = lambda self, data_source=None: None  # type: ignore
+    sampler = TaskSampler(dataset, shape.ways, shape.shots, shape.queries, count)
+    collate = sampler.episodic_collate_fn
+    return torch.utils.data.DataLoader(dataset, batch_sampler=sampler, collate_fn=collate)
+
+
+def easyfsl_evaluation(fitted: Fitter, model: Any, dataset: Any, count: int) -> tuple[int, str]:
+    from easyfsl.utils import evaluate
+
+    loader = easyfsl_loader(dataset, fitted.benchmark.shape, count)
+    accuracy = evaluate(model, loader, device=str(fitted.device), use_tqdm=False)
+    return count, f"{100 * accuracy:.1f}%"

@@ -1,0 +1,94 @@
+"""Classifiers on the cached 512 features of CIFAR-FS's test images."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from benchmarks.speed import common
+from benchmarks.speed.common import Work
+from fslbench.episodes import sample, stream
+from fslbench.inputs import Features, make_task
+from fslbench.training.fitting import Fitter
+from fslbench_protonet import ProtoNet
+
+TUNING = {"centre": False, "tune_lr": 1e-4, "temperature": 10}
+PEER_TUNING = {"feature_normalization": 2, "fine_tuning_lr": 1e-4, "temperature": 10}
+
+
+def _trained(method: str, shots: int = 5, **options: Any) -> Fitter:
+    fitted = common.fitter(method, "cifar100", "auto", shots=shots, options=options)
+    fitted.fit()
+    return fitted
+
+
+def _features(fitted: Fitter) -> Features:
+    return fitted.embedder.whole(fitted.benchmark.scored)
+
+
+def _peer(name: str, count: int, **options: Any) -> Work:
+    import easyfsl.methods
+
+    fitted = _trained("centroid")
+    features = common.InMemory(fitted, fitted.benchmark.scored, _features(fitted).values.cpu())
+    model = getattr(easyfsl.methods, name)(**options)
+    return lambda: common.easyfsl_evaluation(fitted, model, features, count)
+
+
+def protonet() -> Work:
+    fitted = _trained("centroid")
+    fitted.method.classify = ProtoNet.classify.__get__(fitted.method)  # type: ignore
+    return common.our_evaluation(fitted, 10_000, embed_first=True)
+
+
+def peer_protonet() -> Work:
+    return _peer("PrototypicalNetworks", 2000)
+
+
+def tim() -> Work:
+    fitted = _trained("tim", tune_steps=50, support_weight=1, **TUNING)
+    return common.our_evaluation(fitted, 600, embed_first=True)
+
+
+def peer_tim() -> Work:
+    return _peer("TIM", 100, fine_tuning_steps=50, **PEER_TUNING)
+
+
+def finetune() -> Work:
+    fitted = _trained("finetune", tune_steps=200, **TUNING)
+    return common.our_evaluation(fitted, 600, embed_first=True)
+
+
+def peer_finetune() -> Work:
+    return _peer("Finetune", 50, fine_tuning_steps=200, **PEER_TUNING)
+
+
+def d2gan() -> Work:
+    return common.our_evaluation(_trained("d2gan", shots=1), 100, embed_first=True)
+
+
+def peer_d2gan() -> Work:
+    """The same generator, episodes and objective, an episode at a time."""
+    from sklearn.linear_model import LogisticRegression
+
+    fitted = _trained("d2gan", shots=1)
+    method: Any = fitted.method
+    features, fakes = _features(fitted), method.options.fakes
+    episodes = sample(fitted.benchmark.scored, fitted.benchmark.shape, 100, stream("speed"))
+
+    @torch.no_grad()
+    def work() -> tuple[int, str]:
+        right = []
+        for index in range(len(episodes)):
+            task = make_task(features, episodes[index : index + 1])
+            prototypes = task.class_means()[0].repeat_interleave(fakes, 0) / method.size
+            noise = torch.randn(len(prototypes), method.generator.noise, device=fitted.device)
+            made = method.generator(prototypes, noise, True) * method.size
+            points = method.normalised(torch.cat([task.support[0], made])).cpu().numpy()
+            labels = np.r_[episodes.labels[index], np.arange(task.ways).repeat(fakes)]
+            classifier = LogisticRegression(C=1 / (method.options.penalty * len(labels)))
+            answers = classifier.fit(points, labels).predict(method.normalised(task.query[0]).cpu())
+            right.append(answers == episodes.query_labels[index])
+        return len(episodes), f"{100 * np.mean(right):.1f}%"
+
+    return work
