@@ -1,5 +1,6 @@
 """A dataset under a protocol: what a method trains on, and the episodes that score it."""
 
+import re
 from dataclasses import asdict
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -18,6 +19,9 @@ from fslbench.request import Protocol, Request
 
 if TYPE_CHECKING:
     from fslbench.backbones.base import Backbone
+
+# Names such as "7", "b" or "class12" mean different things in different datasets.
+PLACEHOLDER = re.compile(r"\D*\d{1,4}|[A-Za-z]")
 
 
 class Benchmark:
@@ -105,12 +109,17 @@ class Benchmark:
 
 
 def _classes_among(target: Data, scored: Part, data: Data, seen: list[Part]) -> list[str]:
-    same_names = target.dataset.name == data.dataset.name
-    names = {name for part in seen for name in part.rows_by_class if same_names}
+    same_dataset = target.dataset.name == data.dataset.name
+    names = {
+        name.casefold()
+        for part in seen
+        for name in part.rows_by_class
+        if target is not data and (same_dataset or not PLACEHOLDER.fullmatch(name))
+    }
     pixels = np.concatenate([data.store.identities[part.rows] for part in seen])
     repeats = np.isin(target.store.identities, pixels)
     return [
         name
         for name, rows in scored.rows_by_class.items()
-        if name in names or repeats[rows].mean() >= 0.5
+        if name.casefold() in names or repeats[rows].mean() >= 0.5
     ]

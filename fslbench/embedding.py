@@ -16,7 +16,7 @@ from fslbench.data.parts import Part
 from fslbench.episodes import Episodes
 from fslbench.errors import UserError
 from fslbench.feature_method import FeatureMethod
-from fslbench.fingerprint import PROTOCOL_VERSION, digest, source_digest
+from fslbench.fingerprint import PROTOCOL_VERSION, digest
 from fslbench.inputs import Features, Images, Inputs, to_device
 from fslbench.method import Method, overrides
 from fslbench.weights import weights_digest, write_tensors
@@ -54,11 +54,10 @@ class Embedder:
         if not (cache and self._is_shareable(part)):
             return Features(compute())
         assert isinstance(self.method, FeatureMethod)
-        backbone = self.method.backbone
         key = digest(
             PROTOCOL_VERSION,
             [part.fingerprint, asdict(self.preprocessing), self.method.mirrors],
-            [source_digest(type(backbone)), weights_digest(backbone)],
+            [self.method.backbone_id, weights_digest(self.method.backbone)],
         )
         file = "features.safetensors"
         folder = cached_folder(

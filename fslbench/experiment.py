@@ -13,9 +13,15 @@ from fslbench.backbones.base import Backbone, Precomputed
 from fslbench.backbones.pretrained import find_backbone
 from fslbench.benchmark import Benchmark
 from fslbench.console import warn
-from fslbench.devices import choose_device, describe_hardware, has_fast_bfloat16, seeded
+from fslbench.devices import (
+    choose_device,
+    describe_hardware,
+    has_fast_bfloat16,
+    seeded,
+    true_float32,
+)
 from fslbench.embedding import Embedder
-from fslbench.errors import UserError, blaming, validated
+from fslbench.errors import UserError, blaming
 from fslbench.evaluation import evaluate, logits_of
 from fslbench.fingerprint import PROTOCOL_VERSION, digest
 from fslbench.inputs import input_shape, make_task
@@ -23,7 +29,7 @@ from fslbench.method import Context, Method, Options, Setting, options_class
 from fslbench.models import code_id, save_model
 from fslbench.probes import probe_embedding, probe_episodes, probe_queries
 from fslbench.registry import Registry, check_offer
-from fslbench.request import Request
+from fslbench.request import Request, from_text
 from fslbench.results.record import SETTINGS_LENGTH, Record
 from fslbench.results.statistics import estimate
 from fslbench.training.fitting import Fitter
@@ -75,7 +81,7 @@ class Experiment:
     def execute(self) -> Record:
         benchmark, episodes, fitter = self.benchmark, self.benchmark.episodes, self.fitter()
         request, method, scored = self.request, fitter.method, benchmark.scored
-        with blaming(f"The method {method.name}"), seeded("run", request.seed):
+        with blaming(f"The method {method.name}"), seeded("run", request.seed), true_float32():
             if fitter.stages:
                 self._rehearse()
             stages = fitter.fit()
@@ -132,7 +138,8 @@ class Experiment:
             "method": self.method_class.name,
             "options": self.options.model_dump(mode="json"),
             "backbone": self.backbone.name if self.backbone else "none",
-            "outside_data": bool(self.backbone and self.backbone.outside_data),
+            "outside_data": data.store.holds_features
+            or getattr(self.backbone, "outside_data", False),
             "dataset": data.dataset.name,
             "split": data.split.name,
             "partial": data.partial or target.partial,
@@ -193,7 +200,7 @@ def find_method(wanted: Any, registry: Registry) -> type[Method]:
 
 
 def method_options(method: type[Method], values: dict[str, Any]) -> Options:
-    return validated(options_class(method), values, f"{method.name} option")
+    return from_text(options_class(method), values, f"{method.name} option")
 
 
 def method_backbone(

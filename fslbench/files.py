@@ -12,6 +12,8 @@ from fslbench.errors import UserError
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a scratch path that becomes `path` once it is whole."""
+    if path.is_dir():
+        raise UserError(f"{path} is a folder. Give the name of a file.")
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f"{path.name}.{uuid.uuid4().hex[:8]}.draft")
     try:
@@ -27,9 +29,9 @@ def read_text(path: Path) -> str:
     return "".join(read_lines(path))
 
 
-def read_lines(path: Path) -> Iterator[str]:
+def read_lines(path: Path, errors: str = "strict") -> Iterator[str]:
     try:
-        with path.open(encoding="utf-8-sig") as file:
+        with path.open(encoding="utf-8-sig", errors=errors) as file:
             yield from file
     except UnicodeDecodeError:
         raise UserError(

@@ -6,6 +6,7 @@ import json
 import sys
 import uuid
 from collections.abc import Iterator
+from functools import lru_cache
 from importlib.machinery import PathFinder
 from importlib.util import resolve_name
 from pathlib import Path
@@ -33,6 +34,17 @@ def source_digest(plugin: type) -> str:
     Where that code can't be read (a notebook cell, a class made inside a function), the hash is
     random, so that nothing is reused.
     """
+    now = _current_digest(plugin)
+    return digest(now, vars(plugin).get("__fslbench_created_from__", now))
+
+
+def remember_source(plugin: type) -> None:
+    """Note the code that a user's class was made from: in a notebook, it outlives edits."""
+    if not plugin.__module__.startswith(("fslbench.", "fslbench_")):
+        plugin.__fslbench_created_from__ = _current_digest(plugin)  # type: ignore[attr-defined]
+
+
+def _current_digest(plugin: type) -> str:
     if "<locals>" in plugin.__qualname__:
         return _unrepeatable()
     own = plugin.__module__
@@ -105,10 +117,19 @@ def _is_plugin_code(name: str, plugin: str) -> bool:
 
 
 def _imports(source: bytes, package: str) -> Iterator[str]:
-    for node in ast.walk(ast.parse(source)):
+    for node in _import_statements(source):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom) and (package or not node.level):
             parent = resolve_name("." * node.level + (node.module or ""), package)
             yield parent
             yield from (f"{parent}.{alias.name}" for alias in node.names)
+
+
+@lru_cache(maxsize=256)
+def _import_statements(source: bytes) -> list[ast.AST]:
+    try:
+        nodes = ast.walk(ast.parse(source))
+    except SyntaxError:
+        return []  # Importing it says so.
+    return [node for node in nodes if isinstance(node, ast.Import | ast.ImportFrom)]

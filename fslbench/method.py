@@ -11,6 +11,8 @@ from torch import Tensor, nn
 
 from fslbench.backbones.base import Backbone
 from fslbench.devices import seeded
+from fslbench.errors import UserError
+from fslbench.fingerprint import digest, remember_source, source_digest
 from fslbench.task import Task
 from fslbench.training.stage import Stage
 
@@ -68,8 +70,17 @@ class Method(nn.Module):
             # Seeded apart, so that all methods start a shared stage from the same weights.
             with seeded("backbone", self.backbone_seed):
                 self.backbone = backbone(context.shape, context.mixed_precision)
+        untouched = _blueprint(self)
         with seeded("build", context.seed):
             self.build()
+        # A backbone that `build` changed is this method's own, and is shared with no other.
+        owners = [backbone, type(self)] if _blueprint(self) != untouched else [backbone]
+        self.backbone_id = backbone and digest(
+            backbone.name, backbone.weights_id, [source_digest(owner) for owner in owners if owner]
+        )
+
+    def __init_subclass__(cls) -> None:
+        remember_source(cls)
 
     def build(self) -> None:
         """Create any modules besides `self.backbone`."""
@@ -95,7 +106,8 @@ class Method(nn.Module):
     @classmethod
     def recipe(cls, name: str, setting: Setting) -> dict[str, Any]:
         """The options of a recipe. Override this where they depend on the data."""
-        return dict(cls.recipes.get(name, {}))
+        layers = (vars(base).get("recipes", {}).get(name, {}) for base in reversed(cls.__mro__))
+        return {key: value for layer in layers for key, value in layer.items()}
 
     @classmethod
     def fit_recipe(cls, options: Any, setting: Setting) -> dict[str, Any]:
@@ -125,9 +137,24 @@ class Method(nn.Module):
             super().__setattr__(name, value)
 
 
+def _blueprint(method: Method) -> list[Any]:
+    """Something that any change to the backbone's layers, attributes or weights changes."""
+    modules = method.backbone.modules() if hasattr(method, "backbone") else ()
+    return [
+        (
+            {name: id(value) for name, value in vars(module).items()},
+            [(id(x), x._version, x.requires_grad) for x in module.parameters(recurse=False)],
+            len(module._forward_hooks) + len(module._forward_pre_hooks),
+        )
+        for module in modules
+    ]
+
+
 def options_class(method: type[Method]) -> type[Options]:
     declared = next(base for base in method.__mro__ if "options" in inspect.get_annotations(base))
     options: type[Options] = inspect.get_annotations(declared, eval_str=True)["options"]
+    if required := [name for name, field in options.model_fields.items() if field.is_required()]:
+        raise UserError(f"The option '{required[0]}' of {method.name} needs a default.")
     return options
 
 

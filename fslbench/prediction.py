@@ -75,11 +75,16 @@ def predict(
         record = select_run(ResultStore(results).records(), run)
         if record.image_size is None:
             raise UserError(f"Run {record.id} used precomputed features, so it can't read images.")
+        if record.transductive:
+            raise UserError(
+                f"{record.method} is transductive: an image's label would depend on the other "
+                "images, and be wrong unless their classes are balanced. Choose an inductive run."
+            )
         embedder = load_model(record, plugins, device).embedder
     else:
         embedder = _pretrained(backbone or DEFAULT_BACKBONE, Registry(plugins), device)
     method, preprocessing = embedder.method, replace(embedder.preprocessing, crop=False)
-    store = open_store(listing, preprocessing)
+    store = open_store(listing, OwnFiles, preprocessing)
     part = Part("support", store, store.rows_by_class)
     if len(part.classes) < 2 or store.holds_features:
         raise UserError(f"{support} must hold images of at least two classes.")
@@ -88,8 +93,6 @@ def predict(
         examples = embed_all(method, embedder.images(part), np.arange(len(part)))[None]
         labels = torch.from_numpy(part.labels)[None].to(embedder.device)
         batches = _embedded(embedder, (image.values for image in decoded))
-        if method.transductive:  # It is to see all the images together.
-            batches = iter([torch.cat(list(batches))])
         tasks = (Task(examples, labels, query[None], len(part.classes)) for query in batches)
         best = torch.cat([logits_of(method, task)[0] for task in tasks]).softmax(1).max(1)
     return [

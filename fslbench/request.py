@@ -1,11 +1,13 @@
 """What a user asks for: the settings of one run."""
 
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, model_validator
 
-from fslbench.errors import validated
+from fslbench.errors import Model, validated
 
 Recipe = Literal["smoke", "fast", "paper"]
 
@@ -64,5 +66,19 @@ class Request(BaseModel):
 def make_request(**arguments: Any) -> Request:
     """Check a run's arguments. None stands for the default."""
     given = {key: value for key, value in arguments.items() if value is not None}
-    given["protocol"] = validated(Protocol, given.get("protocol", {}), "protocol option")
+    given["protocol"] = from_text(Protocol, given.get("protocol", {}), "protocol option")
     return validated(Request, given, "argument")
+
+
+def from_text(model: type[Model], values: Mapping[str, Any], kind: str) -> Model:
+    """Options whose values may be as typed: "none" where None is allowed, and JSON for lists."""
+    converted = dict(values)
+    for key, value in values.items():
+        if isinstance(value, str) and key in model.model_fields:
+            adapter = TypeAdapter[Any](model.model_fields[key].annotation)
+            with suppress(ValidationError):
+                if value.lower() in ("none", "null"):
+                    converted[key] = adapter.validate_python(None)
+                elif value.startswith(("[", "{")):
+                    converted[key] = adapter.validate_json(value)
+    return validated(model, converted, kind)

@@ -57,7 +57,7 @@ def test_a_run_stopped_at_many_points_ends_like_one_never_stopped(photos, tmp_pa
     for *stop, resumed in STOPS:
         command = [COMMAND[0], "-c", SABOTEUR, *map(str, stop), *RUN, photos]
         stopped = subprocess.run(command, capture_output=True, text=True)
-        assert stopped.returncode in (-stop[-1], 128 + stop[-1])
+        assert stopped.returncode in (-signal.SIGKILL, 130)
         assert resumed in stopped.stderr
         assert "Traceback" not in stopped.stderr
         assert not stored_runs()

@@ -336,3 +336,24 @@ def test_the_description_finds_small_classes_and_duplicates(classes, cli):
         sorted([f"{trained}/0.png", f"{tested}/leak.png"])
     ]
     assert Path("sheet.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_parquet_file_of_paths_follows_its_images(classes):
+    write_folders("own", classes)
+    rows = [{"path": f"own/{label}/{n}.png", "label": label} for label, n, _ in pairs(classes)]
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), "paths.parquet")
+    before = outcome("paths.parquet")
+    write_folders("own", make_classes(classes, images=8, seed=1))
+    assert before != outcome("paths.parquet") == outcome("own")
+
+
+def test_nothing_in_class_folders_is_dropped_silently(classes, capsys):
+    write_folders("own", classes)
+    write("own/notes.csv", "café;1".encode("cp1252"))
+    write("own/results/a.json", "{}")
+    write("own/class00/download", png(classes["class01"][0]))
+    assert sum(fslbench.describe("own").images.values()) == 160
+    assert "class00/download" in capsys.readouterr().err
+    Path("own/unplugged").symlink_to("nowhere")
+    with pytest.raises(UserError, match="unplugged leads nowhere"):
+        fslbench.describe("own")

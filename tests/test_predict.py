@@ -42,7 +42,7 @@ def offline_timm(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "method", ["protonet", "svm", "d2gan", "dc", "tim", "logreg", "matching", "anil", "finetune"]
+    "method", ["protonet", "svm", "d2gan", "dc", "logreg", "matching", "anil", "finetune"]
 )
 def test_a_finished_run_names_new_images(method, pets, photos, cli):
     small_run(method, photos)
@@ -71,7 +71,9 @@ def test_timm_backbones_are_frozen_marked_and_cached(name, size, photos, offline
 def test_mistakes_are_explained(pets, photos, empty_cache):
     record = small_run("protonet", photos)
     write("broken/a.jpg", "not an image")
+    small_run("pt-map", photos)
     mistakes = {
+        "transductive": {"images": "new", "run": "pt-map"},
         "a.jpg": {"images": ["new", "broken"], "run": "protonet"},
         "does not exist": {"images": "gone.png", "run": "protonet"},
         "untrained": {"images": "new", "backbone": "conv4"},

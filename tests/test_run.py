@@ -266,8 +266,8 @@ def test_the_conv_block_is_the_usual_function(inputs, stride):
     for parameter in block.norm.parameters():
         torch.nn.init.normal_(parameter)
     for training in (True, False):
-        usual = torch.max_pool2d(block.train(training).norm(block.conv(images)).relu(), 2)
-        answers = usual, block(images)
+        ours = block.train(training)(images)
+        answers = ours, torch.max_pool2d(block.norm(block.conv(images)).relu(), 2)
         slopes = [torch.autograd.grad(x.square().sum(), [*block.parameters()]) for x in answers]
         torch.testing.assert_close(*answers)
         torch.testing.assert_close(*slopes)

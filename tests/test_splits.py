@@ -8,7 +8,7 @@ import fslbench
 from fslbench import UserError
 from fslbench.data.named import Cifar100, Cub, MiniImageNet, Omniglot
 from fslbench.data.splits import automatic_split, read_split
-from samples import pixel_run, write, write_folders
+from samples import make_classes, pixel_run, write, write_folders
 
 SIZES = {
     (Omniglot, "vinyals"): [1028, 172, 423],
@@ -92,3 +92,11 @@ def test_a_class_that_was_trained_on_is_never_scored(photos, classes):
     write_folders("other", {f"renamed {name}": classes[name] for name in seen})
     with pytest.raises(UserError, match="5 test classes of other are also training"):
         pixel_run(photos, protocol={"image_size": 32, "test_on": "other"})
+
+
+def test_other_photos_of_a_trained_class_are_not_scored_either():
+    write_folders("birds", make_classes([f"bird {letter}" for letter in "abcdefghijkl"], images=4))
+    seen = fslbench.describe("birds").classes["train"][0]
+    write_folders("more", make_classes([seen.upper(), *"wxyz"], images=4, seed=1))
+    with pytest.raises(UserError, match=f"by name or by their images: {seen.upper()}"):
+        pixel_run("birds", protocol={"test_on": "more"})

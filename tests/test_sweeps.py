@@ -78,6 +78,7 @@ def test_failures_are_listed_and_do_not_stop_the_rest(photos, cli):
         ("methods = ['svm']\ndatasets = ['glyphs', 'cubb']", "'datasets'.*Did you mean 'cub'"),
         ("methods = ['svm']\ndatasets = { name = 'cub', split = 'x' }", "split of cub"),
         ("methods = ['svm']\nprotocol = { crops = true }", "Did you mean 'crop'"),
+        ("methods = ['svm']\nprotocol = { test_on = 'cubb' }", "'protocol'.*Did you mean 'cub'"),
         ("methods = [svm]", "line 1"),
         (f"methods = ['svm']\nseeds = {[*range(999)]}\nways = {[*range(2, 999)]}", "limit"),
     ],

@@ -240,3 +240,25 @@ def test_selectors(cli):
     assert "gan (ar=false)" in cli("compare gan a").err
     assert "Did you mean 'gan'" in cli("compare gun a").err
     assert "Did you mean 'ar'" in cli("compare gan:arr=1 a").err
+
+
+def test_a_cell_of_older_code_is_marked():
+    store_record("a", [50, 60], source_id="old", created="2020-01-01T00:00:00Z")
+    store_record("a", [70, 80], source_id="new", created="2021-01-01T00:00:00Z", shots=5)
+    assert [cell["outdated"] for cell in cells()] == [True, False]
+    assert "¶ Made with older source code" in fslbench.table()
+
+
+def test_an_old_default_that_is_now_an_override_is_superseded():
+    new = {"source_id": "new", "created": "2021-01-01T00:00:00Z"}
+    store_record("a", [10, 10], options={"k": 1}, source_id="old")
+    store_record("a", [20, 20], options={"k": 2}, **new)
+    store_record("a", [30, 30], options={"k": 1}, overrides={"k": 1}, **new)
+    assert {cell["conditions"]: cell["accuracy"] for cell in cells()} == {"": 20, "k=1": 30}
+    assert "Supersedes 1 record" in fslbench.table()
+
+
+def test_a_model_trained_elsewhere_pairs_on_the_same_episodes():
+    store_record("a", SCORES + 2)
+    store_record("b", SCORES, dataset="glyphs", protocol={"test_on": "omniglot"})
+    assert fslbench.compare("a", "b")[0].difference == pytest.approx(2)

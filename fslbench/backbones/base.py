@@ -5,6 +5,8 @@ from typing import ClassVar
 import torch
 from torch import Tensor, nn
 
+from fslbench.fingerprint import remember_source
+
 
 class Backbone(nn.Module):
     """A network from images to features. A subclass gives its `name` and `build`."""
@@ -30,6 +32,9 @@ class Backbone(nn.Module):
             maps = self.eval().maps(torch.zeros(1, *shape))
         self.map_shape: tuple[int, ...] = tuple(maps.shape[1:])
         self.width: int = self.pool(maps).shape[1]
+
+    def __init_subclass__(cls) -> None:
+        remember_source(cls)
 
     def build(self, channels: int, size: int) -> nn.Module:
         """A module from images to maps [count, c, h, w], or to features [count, width]."""

@@ -44,7 +44,7 @@ def pairs(flag: str, items: list[str] | None) -> dict[str, Any]:
         key, equals, value = (part.strip() for part in item.partition("="))
         if not equals:
             raise UserError(f"{flag} takes KEY=VALUE, and got '{item}'.")
-        values[key.replace("-", "_")] = None if value.lower() in ("none", "null") else value
+        values[key.replace("-", "_")] = value
     return values
 
 

@@ -15,7 +15,7 @@ from fslbench.data.listing import Listing
 from fslbench.data.parts import Part
 from fslbench.data.splits import AUTOMATIC, GIVEN, PARTS, Split, implied_split, read_split
 from fslbench.data.store import Store, open_store
-from fslbench.errors import UserError, listed, unknown
+from fslbench.errors import UserError, blaming, listed, unknown
 from fslbench.files import replacing
 from fslbench.fingerprint import digest
 from fslbench.registry import Registry
@@ -105,7 +105,8 @@ def load(
 ) -> Data:
     chosen = chosen_split(dataset, split)
     source = source and source.expanduser().absolute()
-    store = open_store(_listing(dataset, source), preprocessing)
+    with blaming(f"Reading the dataset {dataset.name}"):
+        store = open_store(_listing(dataset, source), type(dataset), preprocessing)
     chosen = chosen or implied_split(store.classes, store.parts)
     if missing := sorted(set(chosen.all_classes) - set(store.classes)):
         raise UserError(

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fslbench.errors import UserError
-from fslbench.files import read_lines
+from fslbench.files import read_lines, read_text
 
 DELIMITERS = ",;\t"
 LINES_ABOVE_HEADER = 20
@@ -27,7 +27,7 @@ def heading(text: str) -> str:
 
 def find_header(path: Path, required: Columns) -> Header | None:
     """The first line that names every required column. A title may stand above it."""
-    for number, line in enumerate(islice(read_lines(path), LINES_ABOVE_HEADER), 1):
+    for number, line in enumerate(islice(read_lines(path, "replace"), LINES_ABOVE_HEADER), 1):
         for delimiter in DELIMITERS:
             cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
             headings = [heading(cell) for cell in cells]
@@ -42,6 +42,7 @@ def read_rows(
     """Each row that is not empty, by column key, with its place in the file under "where"."""
     header = find_header(path, required)
     if header is None:
+        read_text(path)  # If the encoding is the cause, this says so.
         wanted = " and ".join(f"'{key}'" for key in required)
         raise UserError(f"{path} needs a header row with the columns {wanted}.")
     positions = column_positions(path, header.headings, {**required, **(optional or {})})

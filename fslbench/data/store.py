@@ -3,6 +3,7 @@
 import json
 import tempfile
 import unicodedata
+import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict
@@ -18,7 +19,7 @@ from fslbench.console import progress
 from fslbench.data.decoding import Preprocessing, decode, why_unreadable
 from fslbench.data.listing import Example, Listing
 from fslbench.errors import UserError
-from fslbench.fingerprint import PROTOCOL_VERSION, digest
+from fslbench.fingerprint import PROTOCOL_VERSION, digest, source_digest
 
 CHUNK = 64
 IMAGES_WORTH_PROCESSES = 5000
@@ -63,10 +64,12 @@ class Store:
         return dict(zip(self.classes, np.split(rows[distinct], ends[:-1]), strict=True))
 
 
-def open_store(listing: Listing, preprocessing: Preprocessing) -> Store:
+def open_store(listing: Listing, reader: type, preprocessing: Preprocessing) -> Store:
+    # A container's stamp says nothing of the labels that the reader's code finds in it.
+    code = source_digest(reader) if listing.containers else None
     # These are applied to batches, so stores that differ only in them are one store.
     decoding = asdict(preprocessing) | {"size": None, "mean": None, "std": None}
-    key = digest(PROTOCOL_VERSION, listing.signature(), decoding)
+    key = digest(PROTOCOL_VERSION, listing.signature(), code, decoding)
     return Store(cached_folder("images", key, partial(_fill, listing, preprocessing)))
 
 
@@ -92,6 +95,8 @@ def decode_all(
     failures: list[str] = []
     with workers, progress("Decoding images", count) as advance:
         jobs = (delayed(_decode_chunk)(chunk, preprocessing) for chunk in chunks)
+        # An error in the caller abandons the remaining chunks, as it should.
+        warnings.filterwarnings("ignore", r"\d+ tasks .*(cancelled|not used)", module="joblib")
         for decoded, failed in Parallel(return_as="generator", batch_size=1)(jobs):
             failures += failed
             yield from decoded

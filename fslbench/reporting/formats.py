@@ -5,6 +5,7 @@ import io
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import fields
 from itertools import groupby
 from typing import Any
 
@@ -28,6 +29,7 @@ _LATEX = {
     "†": r"$^\dagger$",
     "‡": r"$^\ddagger$",
     "§": r"\S{}",
+    "¶": r"\P{}",
 }
 
 
@@ -150,12 +152,13 @@ def _entries(table: Table) -> Iterator[dict[str, Any]]:
         for score in column:
             row, gap = score.row, score.gap
             yield {
-                **{key: value for key, value in vars(row).items() if key != "cells"},
+                **{field.name: getattr(row, field.name) for field in fields(row)[:-1]},
                 **setting._asdict(),
                 "accuracy": score.accuracy.mean,
                 "ci95": score.accuracy.ci95,
                 "best": score.best,
                 "seeds": score.seeds,
+                "outdated": setting in row.outdated,
                 "published": None,
                 **({"difference": gap.mean, "difference_ci95": gap.ci95} if gap else {}),
                 **({"worst": score.worst} if "worst" in table.extras else {}),

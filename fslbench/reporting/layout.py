@@ -19,7 +19,7 @@ from fslbench.results.statistics import (
 
 EXTRAS = {"worst": "worst 5%", "times": "training, per episode"}
 LEADING_HEADINGS = ("Method", "Backbone", "Recipe")
-TRANSDUCTIVE, OUTSIDE_DATA, OTHER_PROTOCOL = "†", "‡", "§"
+TRANSDUCTIVE, OUTSIDE_DATA, OTHER_PROTOCOL, OUTDATED = "†", "‡", "§", "¶"
 
 
 @dataclass
@@ -90,11 +90,11 @@ class Table:
     @cached_property
     def body(self) -> list[list[Cell]]:
         width = len(self.headings) // len(self.grid.settings)
-        lines = {id(row): [Cell()] * len(self.headings) for row in self.grid.rows}
+        lines = {row: [Cell()] * len(self.headings) for row in self.grid.rows}
         for position, column in enumerate(self.scores.values()):
             for score in column:
-                lines[id(score.row)][position * width : (position + 1) * width] = self._cells(score)
-        body = [[*_leading(row), *lines[id(row)]] for row in self.grid.rows]
+                lines[score.row][position * width : (position + 1) * width] = self._cells(score)
+        body = [[*_leading(row), *lines[row]] for row in self.grid.rows]
         for row in self.published:
             marks = TRANSDUCTIVE * row.transductive + OUTSIDE_DATA * row.outside_data
             line = [Cell(f"{row.method} {marks}".strip()), Cell(row.backbone), Cell(row.origin)]
@@ -124,6 +124,9 @@ class Table:
             f"{OUTSIDE_DATA} Uses outside data, which may include the test classes.": any(
                 row.outside_data for row in rows
             ),
+            f"{OUTDATED} Made with older source code than the row's newest run.": any(
+                row.outdated for row in self.grid.rows
+            ),
             f"Supersedes {self.grid.superseded} record(s) made with older source code.": (
                 self.grid.superseded
             ),
@@ -140,6 +143,8 @@ class Table:
         text = with_interval(score.accuracy.mean, score.accuracy.ci95)
         if len(score.seeds) > 1:
             text += f" ({len(score.seeds)} seeds)"
+        if score.setting in score.row.outdated:
+            text += f" {OUTDATED}"
         cells = [Cell(text, score.best)]
         if self.baseline:
             gap = score.gap

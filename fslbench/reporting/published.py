@@ -32,7 +32,12 @@ class PublishedRow:
 
 def published_rows(grid: Grid) -> list[PublishedRow]:
     """Rows for the complete benchmarks in a table. A partial copy never gets any."""
-    settings = [s for s in grid.settings if not s.partial and s.on == "test" and s.protocol == "{}"]
+    settings = [
+        setting
+        for setting in grid.settings
+        if (setting.partial, setting.on, setting.protocol) == (False, "test", "{}")
+        and setting.split not in ("auto", "given")  # A user's folder, whatever it is called.
+    ]
     rows: dict[tuple[str, ...], PublishedRow] = {}
     with FIGURES.open(encoding="utf-8", newline="") as file:
         entries = list(csv.DictReader(file))

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from fslbench.errors import UserError
 from fslbench.results.grouping import Row, Setting, arrange
-from fslbench.results.record import Record
 from fslbench.results.selectors import only_row, select
 from fslbench.results.statistics import LEVEL, as_matrix, difference
 from fslbench.results.store import ResultStore
@@ -38,22 +37,28 @@ def compare(first: str, second: str, results: Path | str = "results") -> list[Co
     """Compare what two selectors name, in every setting that both have run."""
     records = ResultStore(results).records()
     sides = [select(records, selector) for selector in (first, second)]
-    shared = set.intersection(*({Setting.of(record) for record in side} for side in sides))
-    if not shared:
-        raise UserError(f"'{first}' and '{second}' can't be paired: {_why_unpaired(*sides)}.")
+    firsts, seconds = (sorted({Setting.of(record) for record in side}) for side in sides)
+    # Failing a shared setting, equal episodes still pair: one side may have trained elsewhere.
+    pairs = [(setting, setting) for setting in firsts if setting in seconds] or [
+        (ours, theirs) for ours in firsts for theirs in seconds if ours.pairs_with(theirs)
+    ]
+    if not pairs:
+        reason = _why_unpaired(firsts, seconds)
+        raise UserError(f"'{first}' and '{second}' can't be paired: {reason}.")
+    grids = [arrange(side) for side in sides]
     comparisons = []
-    grids = [arrange(record for record in side if Setting.of(record) in shared) for side in sides]
-    for setting in sorted(shared):
+    for pair in pairs:
         rows = [
             only_row([row for row in grid.rows if setting in row.cells], selector)
-            for grid, selector in zip(grids, (first, second), strict=True)
+            for grid, setting, selector in zip(grids, pair, (first, second), strict=True)
         ]
-        comparisons.append(compare_rows(rows[0], rows[1], setting, grids[0].title(setting)))
+        titles = dict.fromkeys(grid.title(each) for grid, each in zip(grids, pair, strict=True))
+        comparisons.append(_compare_rows(rows[0], rows[1], pair, " against ".join(titles)))
     return comparisons
 
 
-def compare_rows(first: Row, second: Row, setting: Setting, title: str) -> Comparison:
-    ours, theirs = first.scores(setting), second.scores(setting)
+def _compare_rows(first: Row, second: Row, pair: tuple[Setting, Setting], title: str) -> Comparison:
+    setting, ours, theirs = pair[0], first.scores(pair[0]), second.scores(pair[1])
     gap = difference(ours, theirs)
     by_episode = (as_matrix(ours).mean(0) - as_matrix(theirs).mean(0)).round(9)
     same_title = first.title == second.title
@@ -106,13 +111,12 @@ def _caveats(first: Row, second: Row) -> list[str]:
     ]
 
 
-def _why_unpaired(ours: Sequence[Record], theirs: Sequence[Record]) -> str:
+def _why_unpaired(firsts: Sequence[Setting], seconds: Sequence[Setting]) -> str:
     """The differences between the two settings that come closest."""
-    firsts, seconds = ({Setting.of(record) for record in side} for side in (ours, theirs))
     candidates = [
         [(name, a, b) for name, a, b in zip(Setting._fields, first, second, strict=True) if a != b]
-        for first in sorted(firsts)
-        for second in sorted(seconds)
+        for first in firsts
+        for second in seconds
     ]
     closest = min(candidates, key=len)
     causes = [f"{name} ({a} against {b})" for name, a, b in closest if not name.endswith("_id")]

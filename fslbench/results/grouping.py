@@ -4,9 +4,10 @@ import json
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
-from fslbench.results.record import Record
+from fslbench.results.record import SETTINGS_LENGTH, Record
 from fslbench.results.statistics import Scores
 
 # These change the test episodes, so they make another column; the others make another row.
@@ -36,8 +37,12 @@ class Setting(NamedTuple):
         values = cls(*(getattr(record, name) for name in cls._fields))
         return values._replace(protocol=json.dumps(protocol))
 
+    def pairs_with(self, other: "Setting") -> bool:
+        names = ("ways", "shots", "queries", "episodes", "episodes_id")
+        return all(getattr(self, name) == getattr(other, name) for name in names)
 
-@dataclass
+
+@dataclass(eq=False)
 class Row:
     """One method with one set of choices. Each cell holds its records, one for each seed."""
 
@@ -58,6 +63,12 @@ class Row:
     @property
     def full_title(self) -> str:
         return f"{self.title} [{self.backbone}, {self.recipe}]"
+
+    @cached_property
+    def outdated(self) -> set[Setting]:
+        """The cells that ran other code than the row's newest run."""
+        newest = max((run for runs in self.cells.values() for run in runs), key=_age).source_id
+        return {setting for setting, runs in self.cells.items() if runs[0].source_id != newest}
 
     def scores(self, setting: Setting) -> Scores:
         return {record.seed: record.episode_accuracies for record in self.cells[setting]}
@@ -108,19 +119,26 @@ def spelled(values: Mapping[str, Any]) -> str:
 
 
 def arrange(records: Iterable[Record]) -> Grid:
-    cells: dict[tuple[Any, ...], list[Record]] = defaultdict(list)
-    for record in records:
-        cells[_row_key(record, {}), Setting.of(record)].append(record)
+    current, superseded = [], 0
+    for versions in _grouped(records, _everything_but_source):
+        current.append(max(versions, key=_age))
+        superseded += len({record.source_id for record in versions}) - 1
     rows: dict[tuple[Any, ...], Row] = {}
-    superseded = 0
-    for (_, setting), cell in cells.items():
-        variants, older = _current_variants(cell)
-        superseded += older
-        for differences, runs in variants:
+    for cell in _grouped(current, lambda record: (_row_key(record, {}), Setting.of(record))):
+        setting = Setting.of(cell[0])
+        for differences, runs in _variants(cell):
             key = _row_key(runs[0], differences)
+            if key in rows and setting in rows[key].cells:  # An old default, and now an override.
+                key = _row_key(runs[0], differences | {"run": runs[0].id[:SETTINGS_LENGTH]})
             rows.setdefault(key, Row(*key)).cells[setting] = runs
     ordered = sorted(rows.values(), key=lambda row: (row.method, row.full_title))
-    return Grid(ordered, sorted({setting for _, setting in cells}), superseded)
+    return Grid(ordered, sorted({setting for row in ordered for setting in row.cells}), superseded)
+
+
+def _everything_but_source(record: Record) -> tuple[Any, ...]:
+    settings = json.dumps([_details(record), record.protocol], sort_keys=True)
+    names = (record.method, record.label, record.backbone, record.recipe)
+    return *names, record.seed, Setting.of(record), settings
 
 
 def _row_key(record: Record, differences: Mapping[str, Any]) -> tuple[Any, ...]:
@@ -130,22 +148,14 @@ def _row_key(record: Record, differences: Mapping[str, Any]) -> tuple[Any, ...]:
     return (*names, record.transductive, record.outside_data)
 
 
-def _current_variants(cell: list[Record]) -> tuple[list[tuple[dict[str, Any], list[Record]]], int]:
-    """Split a cell wherever its records differ in more than seed, and drop superseded ones.
-
-    Returns each variant's distinguishing values with its runs, and the number dropped.
-    """
+def _variants(cell: list[Record]) -> list[tuple[dict[str, Any], list[Record]]]:
+    """Split a cell wherever its records differ in more than seed, with what tells each apart."""
     if len(cell) == 1:
-        return [({}, cell)], 0
-    variants: list[list[Record]] = []
-    superseded = 0
-    for versions in _grouped(cell, lambda record: json.dumps(_details(record), sort_keys=True)):
-        newest = {
-            runs[0].seed: max(runs, key=_age) for runs in _grouped(versions, lambda r: r.seed)
-        }
-        superseded += len({(run.seed, run.source_id) for run in versions}) - len(newest)
-        # Seeds that ran different code are different methods, however alike.
-        variants += _grouped(newest.values(), lambda record: record.source_id)
+        return [({}, cell)]
+    # Seeds that ran different code are different methods, however alike.
+    variants = _grouped(
+        cell, lambda run: (json.dumps(_details(run), sort_keys=True), run.source_id)
+    )
     details = [_details(runs[0]) for runs in variants]
     keys = {key for values in details for key in values}
     varying = [key for key in keys if any(d.get(key) != details[0].get(key) for d in details)]
@@ -154,7 +164,7 @@ def _current_variants(cell: list[Record]) -> tuple[list[tuple[dict[str, Any], li
     for values, runs in zip(differences, variants, strict=True):
         if repeats[spelled(values)] > 1:
             values["source"] = runs[0].source_id[:6]
-    return list(zip(differences, variants, strict=True)), superseded
+    return list(zip(differences, variants, strict=True))
 
 
 def _details(record: Record) -> dict[str, Any]:

@@ -120,6 +120,10 @@ def _requests(file: _File, folder: Path) -> Iterator[Request]:
             return name
         return str(path.absolute())
 
+    def dataset_nearby(name: str) -> str | None:
+        """A bare word is a registered name, even beside a folder that is called the same."""
+        return nearby(name) if "/" in name or "." in name else name
+
     methods = [_entry(_Method, entry, "methods") for entry in file.methods]
     datasets = [_entry(_Dataset, entry, "datasets") for entry in file.datasets]
     runs = 0
@@ -130,8 +134,9 @@ def _requests(file: _File, folder: Path) -> Iterator[Request]:
         axes = [file.seeds, file.ways, shot_counts, *options.values(), *protocol.values()]
         if (runs := runs + math.prod(map(len, axes))) > MOST_RUNS:
             raise UserError(f"it holds more than the limit of {MOST_RUNS:,} runs.")
-        # A bare word is a registered name, even beside a folder that is called the same.
-        is_path = "/" in dataset.name or "." in dataset.name
+        for key in protocol.keys() & {"test_on", "test_source", "test_split"}:
+            resolve = dataset_nearby if key == "test_on" else nearby
+            protocol[key] = [resolve(str(value)) for value in protocol[key]]
         for seed, ways, shots, chosen, changed in product(
             file.seeds, file.ways, shot_counts, _combinations(options), _combinations(protocol)
         ):
@@ -140,7 +145,7 @@ def _requests(file: _File, folder: Path) -> Iterator[Request]:
                 method=method.name,
                 label=method.label,
                 backbone=method.backbone or file.backbone,
-                dataset=nearby(dataset.name) if is_path else dataset.name,
+                dataset=dataset_nearby(dataset.name),
                 source=nearby(dataset.source),
                 split=nearby(dataset.split),
                 seed=seed,
@@ -157,9 +162,7 @@ def _entry(model: Any, entry: str | dict[str, Any], key: str) -> Any:
 
 
 def _combinations(axes: Mapping[str, list[Any]]) -> list[dict[str, Any]]:
-    # TOML has no null.
-    values = [[None if value == "none" else value for value in axis] for axis in axes.values()]
-    return [dict(zip(axes, chosen, strict=True)) for chosen in product(*values)]
+    return [dict(zip(axes, chosen, strict=True)) for chosen in product(*axes.values())]
 
 
 def _plain_settings(run: Request | Record) -> tuple[Any, ...]:

@@ -80,11 +80,16 @@ def _check(requests: Sequence[Request], path: Path, here: bool) -> None:
             method_options(method, request.options)
             key = "backbone"
             method_backbone(method, request, registry)
-            key, data = "datasets", (request.dataset, request.source, request.split)
-            if data not in checked and (here or "/" not in request.dataset):
-                checked.add(data)
-                chosen_split(find_dataset(request.dataset, registry), request.split)
-                if here and request.source and not request.source.exists():
-                    raise UserError(f"The source {request.source} does not exist.")
+            protocol = request.protocol
+            datasets = {
+                "datasets": (request.dataset, request.source, request.split),
+                "protocol": (protocol.test_on, protocol.test_source, protocol.test_split),
+            }
+            for key, (name, source, split) in datasets.items():  # noqa: B007
+                if name and (name, source, split) not in checked and (here or "/" not in name):
+                    checked.add((name, source, split))
+                    chosen_split(find_dataset(name, registry), split)
+                    if here and source and not source.exists():
+                        raise UserError(f"The source {source} does not exist.")
         except UserError as error:
             raise UserError(f"{path}, key '{key}': {error}") from None

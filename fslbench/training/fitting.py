@@ -59,16 +59,15 @@ class Fitter:
         return histories
 
     def _key(self, stage: Stage) -> str:
-        method, backbone = self.method, getattr(self.method, "backbone", None)
+        method = self.method
         if stage.shared is None:
             options = method.options.model_dump(mode="json", exclude=set(method.test_options))
             own = [options, source_digest(type(method)), method.context.seed]
         else:
-            own = [dict(stage.shared), [module_digest(update.loss) for update in stage.updates]]
+            own = [dict(stage.shared), _outline(stage)]
         return digest(
-            [PROTOCOL_VERSION, self.benchmark.training_id, self.keys[-1:]],
+            [PROTOCOL_VERSION, self.benchmark.training_id, self.keys[-1:], method.backbone_id],
             [stage.name, self._seed(stage), self.benchmark.request.protocol.precision, own],
-            backbone and [backbone.name, source_digest(type(backbone)), backbone.weights_id],
         )
 
     def _seed(self, stage: Stage) -> int:
@@ -112,6 +111,19 @@ class Fitter:
             return float(evaluate(self.method, inputs, episodes, stage.classify).mean())
 
         return validate
+
+
+def _outline(stage: Stage) -> list[object]:
+    """What a shared stage really does, so that a method that alters it gets one of its own."""
+    rates = [stage.schedule(step) for step in range(0, stage.steps, 1 + stage.steps // 100)]
+    code = [*(update.loss for update in stage.updates), stage.embed, stage.classify]
+    probe = [nn.Parameter(torch.zeros(1, 1))]
+    updates = [
+        [repr(update.optimizer(probe)), update.repeats, update.clip, len(update.parameters)]
+        for update in stage.updates
+    ]
+    sources = [module_digest(function) for function in code if function]
+    return [stage.steps, repr(stage.feed), stage.on_features, rates, updates, sources]
 
 
 def _checkpoint(key: str) -> Path:

@@ -125,6 +125,7 @@ class Loop:
 
     def _restore(self, saved: dict[str, Any]) -> None:
         restore(self.state, saved["weights"])
+        self.state.to(self.data.inputs.device)
         for optimizer, state in zip(self._optimizers, saved["optimizers"], strict=True):
             optimizer.load_state_dict(state)
         self._best, self._losses = saved["best"], saved["losses"]

@@ -1,5 +1,7 @@
 """Feature synthesis without a GAN. A generator should beat these before it is believed."""
 
+from typing import Any
+
 import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
@@ -10,7 +12,7 @@ from fslbench_d2gan.synthesis import Synthesis, SynthesisOptions
 
 
 class JitterOptions(SynthesisOptions):
-    spread: NonNegativeFloat = 0.5  # in standard deviations of the training classes' features
+    spread: NonNegativeFloat = 1.0  # in standard deviations of the training classes' features
 
 
 class Jitter(Synthesis):
@@ -29,10 +31,10 @@ class Jitter(Synthesis):
 
 
 class CalibrationOptions(SynthesisOptions):
-    power: PositiveFloat = 0.5  # of Tukey's transform
-    neighbours: PositiveInt = 2  # training classes that lend their statistics
-    alpha: NonNegativeFloat = 0.21  # added to every entry of the covariance
-    borrowed: NonNegativeFloat = 1.0  # the weight of each neighbour's mean, beside the example's
+    power: PositiveFloat = 1.0  # of Tukey's transform
+    neighbours: PositiveInt = 4  # training classes that lend their statistics
+    alpha: NonNegativeFloat = 0.0  # added to every entry of the covariance
+    borrowed: NonNegativeFloat = 0.3  # the weight of each neighbour's mean, beside the example's
     rank: PositiveInt = 64  # leading directions kept of each training class's covariance
 
 
@@ -74,3 +76,11 @@ class DistributionCalibration(Synthesis):
         examples = members.argsort(dim=2, descending=True, stable=True).gather(2, turn % sizes)
         episodes = torch.arange(len(fakes), device=fakes.device)[:, None, None]
         return fakes[episodes, examples, turn // sizes]
+
+    @classmethod
+    def recipe(cls, name: str, setting: fslbench.Setting) -> dict[str, Any]:
+        if name == "paper":
+            own = {"power": 0.5, "neighbours": 2, "alpha": 0.21, "borrowed": 1, "fakes": 750}
+            return super().recipe(name, setting) | own
+        # More examples need less help.
+        return super().recipe(name, setting) | {"borrowed": 0.3 / setting.shots**2}

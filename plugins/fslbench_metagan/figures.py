@@ -33,7 +33,7 @@ class GeneratedImages(fslbench.Figure):
                 groups.items(), panel.subplots(1, 2, width_ratios=widths), strict=True
             ):
                 sheet = make_grid(images.flatten(0, 1), images.shape[1], pad_value=0.7)
-                axes.imshow(sheet.permute(1, 2, 0).clamp(0, 1))
+                axes.imshow(sheet.permute(1, 2, 0).clamp(0, 1).numpy())
                 axes.set_title(title)
                 axes.axis("off")
             changed = "".join(f", {k}={v}" for k, v in (run.overrides | run.protocol).items())

@@ -29,3 +29,12 @@ class Learner(fslbench.EpisodicMethod):
 
     def loss(self, task: fslbench.TrainingTask) -> Tensor:
         return task.cross_entropy(self.respond(task).logits)
+
+
+def fast_schedule(setting: fslbench.Setting, augment: float) -> dict[str, float]:
+    """The length and augmentation of `fast`. Few labels or photographs need full augmentation."""
+    images_per_step = 3 if setting.semi_supervised else 8
+    return {
+        "steps": min(5000, max(100, setting.train_images // images_per_step)),
+        "augment": augment if setting.characters and not setting.semi_supervised else 1,
+    }

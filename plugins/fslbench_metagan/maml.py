@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.func import functional_call, grad, vmap
 
 import fslbench
-from fslbench_metagan.learner import Learner, LearnerOptions, Response
+from fslbench_metagan.learner import Learner, LearnerOptions, Response, fast_schedule
 from fslbench_metagan.normalisation import normalising, use_own_norms
 
 # One large episode keeps a CPU busy, and vmap would only add copies of its maps.
@@ -124,9 +124,8 @@ class Maml(Learner):
         if name == "smoke":
             return super().recipe(name, setting) | {"outputs": max(20, setting.ways)}
         ways = max(20 if setting.characters else 10, setting.ways)
-        steps = min(6000, max(100, setting.train_images // 8))
         episode = {"train_ways": ways, "outputs": max(20, ways), "train_shots": setting.shots}
-        return {"steps": steps, "augment": 0 if setting.characters else 1, **episode}
+        return fast_schedule(setting, augment=0) | episode
 
 
 def summed_over_classes(logits: Tensor, targets: Tensor) -> Tensor:

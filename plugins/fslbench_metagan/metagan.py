@@ -127,6 +127,8 @@ class MetaGanRelationNet(MetaGan, RelationNet):
 
 
 class MetaGanMamlOptions(AdversarialOptions, MamlOptions):
+    real_weight: NonNegativeFloat = 0.03
+    fake_weight: NonNegativeFloat = 0.01
     inner_fakes: PositiveInt = 5  # in each episode's inner steps, also at test
 
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 import fslbench
-from fslbench_metagan.learner import Learner, LearnerOptions, Response
+from fslbench_metagan.learner import Learner, LearnerOptions, Response, fast_schedule
 from fslbench_metagan.normalisation import SwitchableNorm, normalising, use_own_norms
 
 WIDTH = 64
@@ -21,7 +21,6 @@ class RelationOptions(LearnerOptions):
     shots_pooling: Literal["mean", "sum"] = "mean"  # a sum ties the model to its shot count
     hidden: PositiveInt = 64
     clip: PositiveFloat | None = 0.5
-    train_queries: PositiveInt = 2
 
 
 class RelationHead(nn.Module):
@@ -121,8 +120,9 @@ class RelationNet(Learner):
         if name == "smoke":
             return super().recipe(name, setting)
         if name == "fast":
-            steps = min(4000, max(100, setting.train_images // 8))
-            return {"steps": steps, "train_ways": 20 if setting.characters else 10, "augment": 0.5}
+            ways, queries = (30, 1) if setting.characters else (10, 4)
+            episode = {"train_ways": ways, "train_queries": queries}
+            return fast_schedule(setting, augment=0.5) | episode
         images_per_class = 20 if setting.ways <= 5 else 10
         return {
             "steps": 1_000_000 if setting.characters else 500_000,

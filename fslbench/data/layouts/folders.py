@@ -13,6 +13,7 @@ IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp"),
     *(".ppm", ".pgm", ".pbm", ".avif", ".heic", ".heif", ".jp2", ".dng", ".cr2", ".nef"),
 )
+_NEVER_IMAGES = (".db", ".ini", ".txt", ".md", ".csv", ".json", ".xml", ".xmp", ".aae")
 _SYSTEM_FOLDERS = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN"}
 
 
@@ -56,7 +57,8 @@ def read_known_classes(root: Path, classes: Collection[str]) -> Listing | None:
 
 def read_class_folders(root: Path) -> Listing | None:
     """A user's own class folders. Anything that would lose or mislabel an image is refused."""
-    children = subfolders(root)
+    # `fslbench run --dataset .` leaves its results among the classes.
+    children = [each for each in subfolders(root) if each.name != "results" or images_in(each)]
     parts = [
         child
         for child in children
@@ -68,14 +70,22 @@ def read_class_folders(root: Path) -> Listing | None:
             f"{root} mixes split folders ({listed(part.name for part in parts)}) with others "
             f"({others}). Move the others out, or into a split."
         )
-    folders = [folder for top in parts or [root] for folder in subfolders(top)]
+    folders = [folder for part in parts for folder in subfolders(part)] or children
     if not folders or (not parts and len(folders) == 1 and not images_in(folders[0])):
         return None
     for folder in folders:
         _check_class_folder(folder)
-    if loose := images_in(root):
-        names = listed(Path(file).name for file in loose)
-        warn(f"These images are in no class folder, so they are not used: {names}.")
+    for entry in (entry for top in parts or [root] for entry in entries(top)):
+        if entry.is_symlink() and not os.path.exists(entry):
+            raise UserError(f"The link {entry.path} leads nowhere. Repair it or remove it.")
+    skipped = {
+        "are in no class folder": images_in(root),
+        "have no image's extension": [file for each in folders for file in _other_files(each)],
+    }
+    for reason, files in skipped.items():
+        if files:
+            names = listed((os.path.relpath(file, root) for file in files), 5)
+            warn(f"These files {reason}, so they are not used: {names}.")
 
     def examples() -> Iterator[Example]:
         for folder in folders:
@@ -83,6 +93,11 @@ def read_class_folders(root: Path) -> Listing | None:
             yield from _examples(root, folder, folder.name, part)
 
     return Listing(examples)
+
+
+def _other_files(folder: Path) -> list[str]:
+    known = (*IMAGE_SUFFIXES, *_NEVER_IMAGES)
+    return [file for file in files_in(folder, "") if not file.lower().endswith(known)]
 
 
 def _check_class_folder(folder: Path) -> None:

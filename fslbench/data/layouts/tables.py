@@ -4,6 +4,7 @@ import json
 import os
 import re
 from collections.abc import Iterator, Sequence
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 from unicodedata import normalize
@@ -68,7 +69,20 @@ def _find(folder: Path, file: str, label: str) -> str:
 
 
 def read_parquet(files: Sequence[Path]) -> Listing | None:
-    return Listing(lambda: (e for file in files for e in _rows(file)), files) if files else None
+    if not files:
+        return None
+    # Only tables that hold the images themselves can vouch that those are unchanged.
+    embedded = all(
+        isinstance(first.image, bytes) for file in files for first in islice(_rows(file), 1)
+    )
+
+    def examples() -> Iterator[Example]:
+        for example in chain.from_iterable(map(_rows, files)):
+            if embedded and not isinstance(example.image, bytes):
+                raise UserError(f"{example.file} holds a path, where other rows hold images.")
+            yield example
+
+    return Listing(examples, files if embedded else ())
 
 
 def _rows(path: Path) -> Iterator[Example]:
@@ -97,7 +111,7 @@ def _rows(path: Path) -> Iterator[Example]:
                 classes[label] if classes else str(label),
                 where,
                 _find(path.parent, image, str(label)) if isinstance(image, str) else image,
-                part_named(row[columns["split"]], where)
+                part_named(str(row[columns["split"]]), where)
                 if "split" in found
                 else part_in_name(path),
             )
