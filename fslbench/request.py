@@ -75,7 +75,7 @@ def from_text(model: type[Model], values: Mapping[str, Any], kind: str) -> Model
     converted = dict(values)
     for key, value in values.items():
         if isinstance(value, str) and key in model.model_fields:
-            adapter = TypeAdapter[Any](model.model_fields[key].annotation)
+            adapter = TypeAdapter[Any](model.model_fields[key].annotation or Any)
             with suppress(ValidationError):
                 if value.lower() in ("none", "null"):
                     converted[key] = adapter.validate_python(None)

@@ -63,8 +63,8 @@ class ConvBlock(nn.Module):
         """The convolution is linear, so its moments follow from those of its few inputs."""
         conv = self.conv
         with torch.autocast(images.device.type, enabled=False):
-            (side, _), (step, _), (margin, _) = conv.kernel_size, conv.stride, conv.padding
-            padded = functional.pad(images, [int(margin)] * 4)
+            side, step = conv.kernel_size[0], conv.stride[0]
+            padded = functional.pad(images, [int(conv.padding[0])] * 4)
             windows = padded.unfold(2, side, step).unfold(3, side, step)
             patches = windows.permute(0, 1, 4, 5, 2, 3).flatten(4).flatten(1, 3)
             centre = patches.mean((0, 2))

@@ -33,8 +33,8 @@ class Jitter(Synthesis):
 class CalibrationOptions(SynthesisOptions):
     power: PositiveFloat = 1.0  # of Tukey's transform
     neighbours: PositiveInt = 4  # training classes that lend their statistics
-    alpha: NonNegativeFloat = 0.0  # added to every entry of the covariance
-    borrowed: NonNegativeFloat = 0.3  # the weight of each neighbour's mean, beside the example's
+    alpha: NonNegativeFloat = 0.21  # added to every entry of the covariance
+    borrowed: NonNegativeFloat = 0.25  # the weight of each neighbour's mean, beside the example's
     rank: PositiveInt = 64  # leading directions kept of each training class's covariance
 
 
@@ -80,7 +80,8 @@ class DistributionCalibration(Synthesis):
     @classmethod
     def recipe(cls, name: str, setting: fslbench.Setting) -> dict[str, Any]:
         if name == "paper":
-            own = {"power": 0.5, "neighbours": 2, "alpha": 0.21, "borrowed": 1, "fakes": 750}
+            own = {"power": 0.5, "neighbours": 2, "borrowed": 1, "fakes": 750}
             return super().recipe(name, setting) | own
         # More examples need less help.
-        return super().recipe(name, setting) | {"borrowed": 0.3 / setting.shots**2}
+        scaled = {"borrowed": 0.25 / setting.shots**2, "alpha": 0.21 / setting.shots**2}
+        return super().recipe(name, setting) | scaled

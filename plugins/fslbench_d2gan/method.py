@@ -27,14 +27,14 @@ class D2GanOptions(SynthesisOptions, fslbench.EpisodicOptions):
     # the prototype is shown other images of the class.
     critic: Literal["noise", "prototype"] = "prototype"
     critic_steps: PositiveInt = 1
-    hidden: PositiveInt = 512
+    hidden: PositiveInt = 256
     noise: int | None = Field(default=64, ge=2)  # None: as wide as the features
     rescale: bool = True  # bring the features to one size, whichever backbone made them
     momentum: float = Field(default=0.5, ge=0, lt=1)  # Adam's first beta
     steps: int = Field(default=600, ge=0)
     lr: PositiveFloat = 4e-4
     train_ways: PositiveInt = 20
-    train_queries: PositiveInt = 10
+    train_queries: PositiveInt = 4
     tasks: PositiveInt = 2
 
 
