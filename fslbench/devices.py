@@ -22,6 +22,12 @@ def choose_device(name: str) -> torch.device:
     return torch.device(chosen)
 
 
+def to_device(values: np.ndarray | torch.Tensor, device: torch.device) -> torch.Tensor:
+    """On CUDA this does not wait for queued work. Unpinned memory is safe to reuse at once."""
+    tensor = values if isinstance(values, torch.Tensor) else torch.from_numpy(values).contiguous()
+    return tensor.to(device, non_blocking=device.type == "cuda")
+
+
 def has_fast_bfloat16(device: torch.device) -> bool:
     """Whether the hardware computes in bfloat16 itself. Emulated, it is slower than float32."""
     if device.type == "cuda":

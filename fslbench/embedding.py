@@ -13,11 +13,12 @@ from fslbench.cache import cached_folder
 from fslbench.console import progress
 from fslbench.data.decoding import Preprocessing
 from fslbench.data.parts import Part
+from fslbench.devices import to_device
 from fslbench.episodes import Episodes
 from fslbench.errors import UserError
 from fslbench.feature_method import FeatureMethod
 from fslbench.fingerprint import PROTOCOL_VERSION, digest
-from fslbench.inputs import Features, Images, Inputs, to_device
+from fslbench.inputs import Features, Images, Inputs
 from fslbench.method import Method, overrides
 from fslbench.weights import weights_digest, write_tensors
 

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from fslbench.data.decoding import Preprocessing
 from fslbench.data.parts import Part
+from fslbench.devices import to_device
 from fslbench.episodes import Episodes
 from fslbench.task import Task
 
@@ -27,10 +28,6 @@ class Inputs(Protocol):
     def __getitem__(self, positions: np.ndarray) -> Tensor: ...
 
 
-def to_device(values: np.ndarray, device: torch.device) -> Tensor:
-    return torch.from_numpy(np.ascontiguousarray(values)).to(device)
-
-
 def normalise(stored: Tensor, preprocessing: Preprocessing) -> Tensor:
     """From the store's uint8 [count, channels, side, side] to what a method sees."""
     if stored.ndim == 2:
@@ -38,8 +35,9 @@ def normalise(stored: Tensor, preprocessing: Preprocessing) -> Tensor:
     images = stored.float()
     if preprocessing.size != preprocessing.stored_size:
         images = torch.nn.functional.interpolate(images, preprocessing.size, mode="bicubic")
-    mean, std = images.new_tensor([preprocessing.mean, preprocessing.std])[..., None, None]
-    return images.sub_(255 * mean).div_(255 * std)
+    moments = np.array([preprocessing.mean, preprocessing.std], np.float32)
+    mean, std = to_device(255 * moments[..., None, None], images.device)
+    return images.sub_(mean).div_(std)
 
 
 class Images:
@@ -58,7 +56,7 @@ class Images:
     def __getitem__(self, positions: np.ndarray) -> Tensor:
         flat = positions.ravel()
         rows = to_device(self._rows[flat], self._stored.device)
-        stored = self._stored.index_select(0, rows).to(self.device)
+        stored = to_device(self._stored.index_select(0, rows), self.device)
         for turn in range(1, 4):
             if len(turned := np.flatnonzero(self._turns[flat] == turn)):
                 index = to_device(turned, self.device)

@@ -11,11 +11,11 @@ from fslbench.backbones.pretrained import find_backbone
 from fslbench.benchmark import Benchmark
 from fslbench.cache import cached_folder, entry_path, is_intact
 from fslbench.data.decoding import Preprocessing
-from fslbench.devices import choose_device
+from fslbench.devices import choose_device, to_device
 from fslbench.embedding import Embedder
 from fslbench.errors import UserError
 from fslbench.fingerprint import digest, source_digest
-from fslbench.inputs import make_task, to_device
+from fslbench.inputs import make_task
 from fslbench.method import Context, Method, options_class
 from fslbench.registry import Registry
 from fslbench.request import Request

@@ -8,6 +8,8 @@ from typing import Literal, Self
 import torch
 from torch import Tensor
 
+from fslbench.devices import to_device
+
 
 @dataclass(frozen=True)
 class Task:
@@ -35,7 +37,7 @@ class Task:
         noise = torch.empty(len(self.support), *shape)
         for values, generator in zip(noise, self._generators, strict=True):
             values.normal_(generator=generator)
-        return noise.to(self.support.device)
+        return to_device(noise, self.support.device)
 
     def map(self, function: Callable[[Tensor], Tensor]) -> Self:
         """The same task with a function applied to `support` and to `query`."""

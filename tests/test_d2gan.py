@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -78,6 +79,16 @@ def test_without_fakes_it_is_logreg(method, photos):
     control = small_run("logreg", photos)
     without = small_run(method, photos, options={"fakes": 0})
     assert without.episode_accuracies == control.episode_accuracies
+
+
+def test_fakes_keep_the_scatter_of_the_real_examples():
+    task = make_task((WIDTH,), shots=2)
+    kept, plain = (
+        on_features("d2gan", keep_scatter=switch).synthesise(replace(task), 4)
+        for switch in (True, False)
+    )
+    offsets = task.support.unflatten(1, (2, 5)).transpose(1, 2) - task.class_means()[:, :, None]
+    torch.testing.assert_close(kept - plain, offsets.repeat(1, 1, 2, 1))
 
 
 def test_only_features_that_were_non_negative_are_rectified():

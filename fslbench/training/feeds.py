@@ -8,9 +8,10 @@ import numpy as np
 from torch import Tensor
 
 from fslbench.data.parts import Part
+from fslbench.devices import to_device
 from fslbench.episodes import Episodes, Shape, distinct, images_of, sample, stream
 from fslbench.errors import UserError
-from fslbench.inputs import Inputs, make_task, to_device
+from fslbench.inputs import Inputs, make_task
 from fslbench.task import Batch, TrainingTask
 from fslbench.training.augmentation import augment
 

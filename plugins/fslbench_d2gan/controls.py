@@ -8,7 +8,7 @@ from torch import Tensor
 
 import fslbench
 from fslbench_baselines import signed_power
-from fslbench_d2gan.synthesis import Synthesis, SynthesisOptions
+from fslbench_d2gan.synthesis import Synthesis, SynthesisOptions, examples_in_turn
 
 
 class JitterOptions(SynthesisOptions):
@@ -68,14 +68,9 @@ class DistributionCalibration(Synthesis):
         centres = (task.support + borrowed) / (1 + options.borrowed * lenders)
         roots = self.roots[nearest].flatten(2, 3) / lenders**0.5
         roots = torch.nn.functional.pad(roots, (0, 0, 0, 1), value=options.alpha**0.5)
-        # Every example gives an equal share of its class's fakes.
-        members = task.one_hot().mT.long()  # [episodes, ways, n]
-        each = -(-count // int(members.sum(2).min()))
-        fakes = centres[:, :, None] + task.randn(centres.shape[1], each, roots.shape[2]) @ roots
-        turn, sizes = torch.arange(count, device=fakes.device), members.sum(2, keepdim=True)
-        examples = members.argsort(dim=2, descending=True, stable=True).gather(2, turn % sizes)
-        episodes = torch.arange(len(fakes), device=fakes.device)[:, None, None]
-        return fakes[episodes, examples, turn // sizes]
+        episodes, examples, rounds = examples_in_turn(task, count)
+        noise = task.randn(centres.shape[1], int(rounds.max()) + 1, roots.shape[2])
+        return (centres[:, :, None] + noise @ roots)[episodes, examples, rounds]
 
     @classmethod
     def recipe(cls, name: str, setting: fslbench.Setting) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from torch import Tensor
 import fslbench
 from fslbench_d2gan import losses
 from fslbench_d2gan.networks import Critic, Generator
-from fslbench_d2gan.synthesis import Synthesis, SynthesisOptions
+from fslbench_d2gan.synthesis import Synthesis, SynthesisOptions, examples_in_turn
 
 FAKES_IN_VALIDATION = 20
 
@@ -30,6 +30,9 @@ class D2GanOptions(SynthesisOptions, fslbench.EpisodicOptions):
     hidden: PositiveInt = 256
     noise: int | None = Field(default=64, ge=2)  # None: as wide as the features
     rescale: bool = True  # bring the features to one size, whichever backbone made them
+    # Move each fake by a real example's offset from its prototype. Otherwise the fakes drown out
+    # what several shots say about their class's spread.
+    keep_scatter: bool = True
     momentum: float = Field(default=0.5, ge=0, lt=1)  # Adam's first beta
     steps: int = Field(default=600, ge=0)
     lr: PositiveFloat = 4e-4
@@ -43,7 +46,7 @@ class D2Gan(Synthesis):
 
     name = "d2gan"
     options: D2GanOptions
-    test_options = ("fakes",)
+    test_options = ("fakes", "keep_scatter")
 
     def build(self) -> None:
         options, width = self.options, self.backbone.width
@@ -60,8 +63,11 @@ class D2Gan(Synthesis):
     def synthesise(self, task: fslbench.Task, count: int) -> Tensor:
         # The classes share their noise, which spares most of the first layer's work.
         noise = task.randn(1, count, self.generator.noise)
-        prototypes = task.class_means()[:, :, None] / self.size
-        return self.generator(prototypes, noise, bool(self.rectified)).mul_(self.size)
+        prototypes = task.class_means()[:, :, None]
+        fakes = self.generator(prototypes / self.size, noise, bool(self.rectified)).mul_(self.size)
+        if self.options.keep_scatter and task.support.shape[1] > task.ways:
+            fakes += task.support[examples_in_turn(task, count)[:2]].sub_(prototypes)
+        return fakes
 
     def critic_loss(self, task: fslbench.TrainingTask) -> Tensor:
         task = task.map(lambda features: features / self.size)
@@ -124,9 +130,9 @@ class D2Gan(Synthesis):
         second_stage: dict[str, dict[str, Any]] = {
             "smoke": {"steps": 10, "hidden": 64, "fakes": 10},
             "fast": {},
-            "paper": PAPER,
+            "paper": PAPER | {"train_shots": setting.shots},
         }
-        return super().recipe(name, setting) | second_stage[name] | {"train_shots": setting.shots}
+        return super().recipe(name, setting) | second_stage[name]
 
     @classmethod
     def fit_recipe(cls, options: D2GanOptions, setting: fslbench.Setting) -> dict[str, Any]:
@@ -151,6 +157,7 @@ PAPER = {
     "hidden": 1024,
     "noise": None,
     "rescale": False,
+    "keep_scatter": False,
 }
 
 

@@ -36,3 +36,15 @@ class Synthesis(LogisticRegression):
     @property
     def needs_base(self) -> bool:
         return True
+
+
+def examples_in_turn(task: fslbench.Task, count: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Deal each class's `count` fakes out to its support examples, which may be unequal in number.
+
+    Returns indices that broadcast to [episodes, ways, count]: the episode, the example, and how
+    many fakes that example was dealt before.
+    """
+    members = task.one_hot().mT.long()
+    turn, sizes = torch.arange(count, device=members.device), members.sum(2, keepdim=True)
+    examples = members.argsort(dim=2, descending=True, stable=True).gather(2, turn % sizes)
+    return torch.arange(len(members), device=members.device)[:, None, None], examples, turn // sizes

@@ -1,0 +1,46 @@
+"""Every method's training step and episode, small and large: `python -m benchmarks.speed.breadth`.
+
+It uses `glyphs` and the networks of `fast`, trained for a few steps, so it needs no data.
+"""
+
+from tabulate import tabulate
+
+import fslbench
+from fslbench.cache import scratch_cache
+from fslbench.experiment import Experiment
+from fslbench.method import options_class
+from fslbench.process import tune_allocator
+from fslbench.registry import Registry
+from fslbench.request import make_request
+
+STEPS = 20
+SETTINGS = {"5-way 1-shot": (5, 1, 60), "20-way 5-shot": (20, 5, 12)}  # ways, shots, episodes
+
+
+def timings(name: str, method: type[fslbench.Method]) -> list[str]:
+    options = dict.fromkeys(
+        {"steps", "pretrain_steps"} & set(options_class(method).model_fields), STEPS
+    )
+    cells = []
+    for ways, shots, episodes in SETTINGS.values():
+        request = make_request(
+            method=name, ways=ways, shots=shots, episodes=episodes, options=options
+        )
+        record = Experiment(request).execute()
+        step = 1000 * record.stages[-1].seconds / STEPS  # with one short validation
+        cells += [f"{step:.0f}", f"{1000 * record.seconds['episodes'] / episodes:.2f}"]
+    return [name, *cells]
+
+
+def main() -> None:
+    tune_allocator()
+    registry = Registry()
+    methods = {name: registry.get("method", name) for name in registry.names("method")}
+    with scratch_cache():
+        rows = [timings(name, method) for name, method in methods.items() if not method.missing()]
+    kinds = ("step", "episode")
+    headings = ["Method", *(f"{setting}: ms per {kind}" for setting in SETTINGS for kind in kinds)]
+    print(tabulate(rows, headings, "github", disable_numparse=True))
+
+
+main()
