@@ -126,8 +126,9 @@ def _forget_neighbours() -> None:
     """Unload what earlier plugin files imported from their folders, which may have changed."""
     for folder in _added_folders:
         for name, module in list(sys.modules.items()):
-            file = str(vars(module).get("__file__")) if isinstance(module, ModuleType) else ""
-            if file.startswith(os.path.join(folder, name.partition(".")[0])):
+            file = vars(module).get("__file__") if isinstance(module, ModuleType) else None
+            stem = os.path.join(folder, *name.split("."))
+            if file in (f"{stem}.py", os.path.join(stem, "__init__.py")):
                 del sys.modules[name]
         with suppress(ValueError):
             sys.path.remove(folder)

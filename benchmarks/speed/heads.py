@@ -12,7 +12,7 @@ from fslbench.inputs import Features, make_task
 from fslbench.training.fitting import Fitter
 from fslbench_protonet import ProtoNet
 
-TUNING = {"centre": False, "tune_lr": 1e-4, "temperature": 10}
+TUNING: dict[str, Any] = {"centre": False, "tune_lr": 1e-4, "temperature": 10}
 PEER_TUNING = {"feature_normalization": 2, "fine_tuning_lr": 1e-4, "temperature": 10}
 
 

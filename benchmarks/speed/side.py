@@ -15,7 +15,6 @@ def main(name: str, repeats: int, tuned: bool) -> None:
         tune_allocator()
     module, function = name.split(".")
     work = getattr(import_module(f"benchmarks.speed.{module}"), function)()
-    work()  # The first round pays for page faults and for building kernels.
     rates = []
     for _ in range(repeats):
         started = time.perf_counter()

@@ -1,6 +1,7 @@
 """`fslbench.report`: one self-contained HTML file."""
 
 from base64 import b64encode
+from collections import defaultdict
 from pathlib import Path
 
 import jinja2
@@ -22,11 +23,10 @@ def report(results: Path | str = "results", output: Path | str = "report.html") 
     records = ResultStore(results).records()
     if not records:
         raise UserError(f"No runs are stored in {results}. Start with `fslbench run`.")
-    tables = [
-        Table(arrange(runs), extras=list(EXTRAS))
-        for on in ("test", "val")
-        if (runs := [record for record in records if record.on == on])
-    ]
+    sections = defaultdict(list)
+    for record in records:
+        sections[record.on, record.dataset].append(record)
+    tables = [Table(arrange(sections[key]), extras=list(EXTRAS)) for key in sorted(sections)]
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("fslbench.reporting", "."),
         autoescape=True,

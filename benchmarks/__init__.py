@@ -1,0 +1,1 @@
+"""Benchmarks of fslbench itself. They are not part of the wheel."""
