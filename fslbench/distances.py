@@ -12,10 +12,10 @@ def unit(features: Tensor) -> Tensor:
 def cosines(first: Tensor, second: Tensor) -> Tensor:
     """[..., m, width] against [..., n, width] gives [..., m, n]."""
     lengths = torch.linalg.vector_norm(first, dim=-1, keepdim=True).clamp_min(1e-12)
-    return (unit(second) @ first.mT).mT / lengths
+    return first @ unit(second).mT / lengths
 
 
 def squared_distances(first: Tensor, second: Tensor) -> Tensor:
     """[..., m, width] against [..., n, width] gives [..., m, n], without an [m, n, width] array."""
     rows = torch.linalg.vector_norm(first, dim=-1, keepdim=True).square()
-    return rows - 2 * (second @ first.mT).mT + second.square().sum(-1)[..., None, :]
+    return rows - 2 * (first @ second.mT) + second.square().sum(-1)[..., None, :]

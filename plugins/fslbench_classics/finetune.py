@@ -49,4 +49,4 @@ class FineTune(NormalisedMethod):
     def _logits(self, weights: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
         lengths = torch.linalg.vector_norm(weights, dim=2, keepdim=True).clamp_min(1e-12)
         scale = self.options.temperature / lengths
-        return torch.bmm(weights, points.mT) * scale, scale
+        return torch.bmm(points, weights.mT).mT.contiguous() * scale, scale
