@@ -70,7 +70,10 @@ def d2gan() -> Work:
 def peer_d2gan() -> Work:
     """The same generator, episodes and objective, an episode at a time."""
     from sklearn.linear_model import LogisticRegression
+    from threadpoolctl import threadpool_limits
 
+    # Its best set-up: otherwise NumPy's threads and torch's fight over the cores.
+    threadpool_limits(1, "blas")
     fitted = _trained("d2gan", shots=1)
     method: Any = fitted.method
     features, fakes = _features(fitted), method.options.fakes
