@@ -10,12 +10,12 @@ import numpy as np
 from fslbench.console import say
 from fslbench.data.loading import Data, find_dataset, load, preprocessing_for
 from fslbench.data.parts import Part
-from fslbench.data.splits import AUTOMATIC
 from fslbench.episodes import Episodes, Shape, sample, sample_without_reuse, stream
 from fslbench.errors import UserError, listed
 from fslbench.fingerprint import digest
 from fslbench.registry import Registry
 from fslbench.request import Protocol, Request
+from fslbench.results.record import AUTOMATIC
 
 if TYPE_CHECKING:
     from fslbench.backbones.base import Backbone

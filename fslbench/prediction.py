@@ -16,7 +16,7 @@ from fslbench.data.listing import Example
 from fslbench.data.loading import preprocessing_for
 from fslbench.data.parts import Part
 from fslbench.data.store import decode_all, open_store
-from fslbench.devices import choose_device, seeded
+from fslbench.devices import choose_device, seeded, to_device
 from fslbench.distances import cosines, unit
 from fslbench.embedding import Embedder, embed_all
 from fslbench.errors import UserError, blaming
@@ -91,7 +91,7 @@ def predict(
     decoded = decode_all((Example("", file, file) for file in files), preprocessing, len(files))
     with blaming(f"The method {method.name}"), seeded("predict"):
         examples = embed_all(method, embedder.images(part), np.arange(len(part)))[None]
-        labels = torch.from_numpy(part.labels)[None].to(embedder.device)
+        labels = to_device(part.labels[None], embedder.device)
         batches = _embedded(embedder, (image.values for image in decoded))
         tasks = (Task(examples, labels, query[None], len(part.classes)) for query in batches)
         best = torch.cat([logits_of(method, task)[0] for task in tasks]).softmax(1).max(1)
@@ -128,6 +128,6 @@ def _pretrained(name: str, registry: Registry, device: str) -> Embedder:
 
 def _embedded(embedder: Embedder, images: Iterator[np.ndarray]) -> Iterator[Tensor]:
     while stored := list(islice(images, IMAGES_AT_ONCE)):
-        pixels = torch.from_numpy(np.stack(stored)).contiguous().to(embedder.device)
+        pixels = to_device(np.stack(stored), embedder.device)
         inputs = Features(normalise(pixels, embedder.preprocessing))
         yield embed_all(embedder.method, inputs, np.arange(len(stored)))

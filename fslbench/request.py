@@ -74,11 +74,11 @@ def from_text(model: type[Model], values: Mapping[str, Any], kind: str) -> Model
     """Options whose values may be as typed: "none" where None is allowed, and JSON for lists."""
     converted = dict(values)
     for key, value in values.items():
-        if isinstance(value, str) and key in model.model_fields:
+        if not isinstance(value, str) or key not in model.model_fields:
+            continue
+        text = "null" if value.lower() in ("none", "null") else value
+        if text == "null" or text.startswith(("[", "{")):
             adapter = TypeAdapter[Any](model.model_fields[key].annotation or Any)
             with suppress(ValidationError):
-                if value.lower() in ("none", "null"):
-                    converted[key] = adapter.validate_python(None)
-                elif value.startswith(("[", "{")):
-                    converted[key] = adapter.validate_json(value)
+                converted[key] = adapter.validate_json(text)
     return validated(model, converted, kind)

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 from torch import nn
 
 from fslbench.backbones.base import Backbone
+from fslbench.data.download import is_offline
 from fslbench.errors import UserError, unknown
 from fslbench.registry import Registry
 from fslbench.weights import weights_digest
@@ -38,7 +39,7 @@ def find_backbone(name: str, registry: Registry) -> type[Backbone]:
 
 @cache
 def _from_timm(name: str) -> type[Backbone]:
-    if os.environ.get("FSLBENCH_OFFLINE", "0") not in ("", "0"):
+    if is_offline():
         os.environ["HF_HUB_OFFLINE"] = "1"  # The hub's client reads this when it is imported.
     try:
         import timm

@@ -23,11 +23,15 @@ class Download:
     verify: Callable[[Path], None] | None = None
 
 
+def is_offline() -> bool:
+    return os.environ.get("FSLBENCH_OFFLINE", "0") not in ("", "0")
+
+
 def fetch(dataset: str, downloads: Sequence[Download], terms: str) -> Path:
     """The folder that holds all the files. Nothing is kept unless all of them pass."""
 
     def fill(folder: Path) -> None:
-        if os.environ.get("FSLBENCH_OFFLINE", "0") not in ("", "0"):
+        if is_offline():
             raise UserError(
                 f"{dataset} is not in the cache, and FSLBENCH_OFFLINE forbids downloading it. "
                 "Give a local copy with --source."

@@ -13,13 +13,14 @@ from fslbench.data.decoding import Preprocessing
 from fslbench.data.download import fetch
 from fslbench.data.listing import Listing
 from fslbench.data.parts import Part
-from fslbench.data.splits import AUTOMATIC, GIVEN, PARTS, Split, implied_split, read_split
+from fslbench.data.splits import PARTS, Split, implied_split, read_split
 from fslbench.data.store import Store, open_store
 from fslbench.errors import UserError, blaming, listed, unknown
 from fslbench.files import replacing
 from fslbench.fingerprint import digest
 from fslbench.registry import Registry
 from fslbench.request import Protocol
+from fslbench.results.record import AUTOMATIC, GIVEN
 
 if TYPE_CHECKING:
     from fslbench.backbones.base import Backbone

@@ -15,9 +15,9 @@ from fslbench.data.store import class_name
 from fslbench.errors import UserError, listed
 from fslbench.files import read_text
 from fslbench.fingerprint import digest
+from fslbench.results.record import AUTOMATIC, GIVEN
 
 PARTS = ("train", "val", "test")
-AUTOMATIC, GIVEN = "auto", "given"  # made from a hash; taken from the source's own folders
 FEWEST_TEST_CLASSES = 5
 
 

@@ -152,7 +152,7 @@ def _entries(table: Table) -> Iterator[dict[str, Any]]:
         for score in column:
             row, gap = score.row, score.gap
             yield {
-                **{field.name: getattr(row, field.name) for field in fields(row)[:-1]},
+                **{f.name: getattr(row, f.name) for f in fields(row) if f.name != "cells"},
                 **setting._asdict(),
                 "accuracy": score.accuracy.mean,
                 "ci95": score.accuracy.ci95,

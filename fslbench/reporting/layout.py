@@ -94,10 +94,9 @@ class Table:
         for position, column in enumerate(self.scores.values()):
             for score in column:
                 lines[score.row][position * width : (position + 1) * width] = self._cells(score)
-        body = [[*_leading(row), *lines[row]] for row in self.grid.rows]
+        body = [[*_leading(row, row.title, row.recipe), *lines[row]] for row in self.grid.rows]
         for row in self.published:
-            marks = TRANSDUCTIVE * row.transductive + OUTSIDE_DATA * row.outside_data
-            line = [Cell(f"{row.method} {marks}".strip()), Cell(row.backbone), Cell(row.origin)]
+            line = _leading(row, row.method, row.origin)
             for setting in self.grid.settings:
                 figure = row.figures.get(setting)
                 mark = f" {OTHER_PROTOCOL}" if figure and figure.differences else ""
@@ -162,9 +161,9 @@ def with_interval(mean: float, ci95: float | None, sign: str = "") -> str:
     return f"{mean:{sign}.2f}" if ci95 is None else f"{mean:{sign}.2f} ± {ci95:.2f}"
 
 
-def _leading(row: Row) -> list[Cell]:
+def _leading(row: Row | PublishedRow, title: str, recipe: str) -> list[Cell]:
     marks = TRANSDUCTIVE * row.transductive + OUTSIDE_DATA * row.outside_data
-    return [Cell(f"{row.title} {marks}".strip()), Cell(row.backbone), Cell(row.recipe)]
+    return [Cell(f"{title} {marks}".strip()), Cell(row.backbone), Cell(recipe)]
 
 
 def _mark_best(column: list[Score], setting: Setting) -> None:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fslbench.results.grouping import USUAL_QUERIES, Grid, Setting
+from fslbench.results.record import AUTOMATIC, GIVEN
 
 FIGURES = Path(__file__).with_name("published.csv")
 
@@ -36,7 +37,7 @@ def published_rows(grid: Grid) -> list[PublishedRow]:
         setting
         for setting in grid.settings
         if (setting.partial, setting.on, setting.protocol) == (False, "test", "{}")
-        and setting.split not in ("auto", "given")  # A user's folder, whatever it is called.
+        and setting.split not in (AUTOMATIC, GIVEN)  # A user's folder, whatever it is called.
     ]
     rows: dict[tuple[str, ...], PublishedRow] = {}
     with FIGURES.open(encoding="utf-8", newline="") as file:

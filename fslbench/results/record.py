@@ -8,6 +8,8 @@ from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, model_validato
 
 FORMAT = 1
 SETTINGS_LENGTH = 12  # the start of an id, which runs that differ only in source code share
+# The splits of a user's own data: made from a hash, or taken from the source's folders.
+AUTOMATIC, GIVEN = "auto", "given"
 
 
 class Point(BaseModel):
