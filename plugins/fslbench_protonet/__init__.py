@@ -23,9 +23,11 @@ class MetricLearner(fslbench.EpisodicMethod):
         if setting.characters:
             steps = min(4000, max(100, setting.train_images // 16))
             return {"steps": steps, "train_ways": 60, "train_queries": 1, "augment": 1}
-        most_steps = 8000 if setting.shape[-1] <= 32 else 2400
+        most_steps = 8000 if setting.shape[-1] <= 32 else 4800
         steps = min(most_steps, max(100, setting.train_images // 4))
-        return {"steps": steps, "train_shots": 3, "train_queries": 3, "augment": 1}
+        # Strong augmentation repays its slower learning only where each image is seen often.
+        augment = 1 if steps > setting.train_images / 6 else 0.3
+        return {"steps": steps, "train_shots": 3, "train_queries": 3, "augment": augment}
 
 
 class ProtoNetOptions(fslbench.EpisodicOptions):
