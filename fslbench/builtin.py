@@ -2,7 +2,7 @@
 
 from fslbench.backbones.base import Backbone
 from fslbench.backbones.convnets import Conv4, Small, Wide
-from fslbench.backbones.resnets import ResNet12, ResNet18
+from fslbench.backbones.resnets import Deep, ResNet12, ResNet18
 from fslbench.data.dataset import Dataset
 from fslbench.data.glyphs import Glyphs
 from fslbench.data.named import Cifar100, Cub, MiniImageNet, Omniglot
@@ -16,4 +16,4 @@ def fslbench_datasets() -> list[type[Dataset]]:
 
 @hookimpl
 def fslbench_backbones() -> list[type[Backbone]]:
-    return [Conv4, Small, Wide, ResNet12, ResNet18]
+    return [Conv4, Small, Wide, Deep, ResNet12, ResNet18]
