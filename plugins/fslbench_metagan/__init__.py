@@ -1,7 +1,7 @@
 """MAML, Relation Networks, and MetaGAN around either of them."""
 
 import fslbench
-from fslbench_metagan.backbones import Maml4, Relation4, Strided4
+from fslbench_metagan.backbones import Light4, Maml4, Relation4, Signed4, Strided4
 from fslbench_metagan.figures import GeneratedImages
 from fslbench_metagan.learner import Response
 from fslbench_metagan.maml import Maml
@@ -18,7 +18,7 @@ def fslbench_methods() -> list[type[fslbench.Method]]:
 
 @fslbench.hookimpl
 def fslbench_backbones() -> list[type[fslbench.Backbone]]:
-    return [Maml4, Relation4, Strided4]
+    return [Light4, Maml4, Relation4, Signed4, Strided4]
 
 
 @fslbench.hookimpl

@@ -8,6 +8,7 @@ import fslbench
 from fslbench import ConvBlock
 
 LARGEST_CHARACTER = 28
+LARGEST_UNSTRIDED = 48
 
 
 class Maml4(fslbench.Backbone):
@@ -24,17 +25,29 @@ class Maml4(fslbench.Backbone):
         )
 
 
-class Strided4(fslbench.Backbone):
-    """Four strided blocks with a signed, flattened output, on which MAML learns quickly."""
+class Signed4(fslbench.Backbone):
+    """Three pooled blocks and a signed, flattened output, on which MAML learns quickly."""
 
-    name = "strided4"
+    name = "signed4"
 
     def build(self, channels: int, size: int) -> nn.Module:
-        blocks = [ConvBlock(*pair, stride=2) for pair in pairwise((channels, 32, 64, 64))]
-        return nn.Sequential(*blocks, nn.Conv2d(64, 64, 3, 2, 1, bias=False), nn.BatchNorm2d(64))
+        ending = nn.Conv2d(64, 64, 3, 2, 1, bias=False), nn.BatchNorm2d(64)
+        return nn.Sequential(*self.blocks(channels, size), *ending)
+
+    def blocks(self, channels: int, size: int) -> list[ConvBlock]:
+        return _pooled_blocks(channels, size)
 
     def pool(self, maps: Tensor) -> Tensor:
         return maps.flatten(1)
+
+
+class Strided4(Signed4):
+    """`signed4` with strides in place of pooling: quicker on small images, and less accurate."""
+
+    name = "strided4"
+
+    def blocks(self, channels: int, size: int) -> list[ConvBlock]:
+        return [ConvBlock(*pair, stride=2) for pair in pairwise((channels, 32, 64, 64))]
 
 
 class Relation4(fslbench.Backbone):
@@ -47,3 +60,17 @@ class Relation4(fslbench.Backbone):
         for block in pooled:
             block.conv.padding = (0, 0)
         return nn.Sequential(*pooled, ConvBlock(64, 64), ConvBlock(64, 64))
+
+
+class Light4(fslbench.Backbone):
+    """Four blocks that end in small maps, which a Relation Network compares cheaply."""
+
+    name = "light4"
+
+    def build(self, channels: int, size: int) -> nn.Module:
+        return nn.Sequential(*_pooled_blocks(channels, size), ConvBlock(64, 64))
+
+
+def _pooled_blocks(channels: int, size: int) -> list[ConvBlock]:
+    first = ConvBlock(channels, 32, pool=True, stride=2 if size > LARGEST_UNSTRIDED else 1)
+    return [first, ConvBlock(32, 64, pool=True), ConvBlock(64, 64, pool=True)]

@@ -1,8 +1,10 @@
 """What MetaGAN needs from a base learner."""
 
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Any, NamedTuple
 
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 
 import fslbench
 
@@ -30,12 +32,22 @@ class Learner(fslbench.EpisodicMethod):
     def loss(self, task: fslbench.TrainingTask) -> Tensor:
         return task.cross_entropy(self.respond(task).logits)
 
+    def stages(self) -> list[fslbench.Stage]:
+        (stage,) = super().stages()
+        return [replace(stage, updates=[replace(stage.updates[0], optimizer=self.adam)])]
+
+    def adam(self, parameters: list[nn.Parameter], **settings: Any) -> torch.optim.Optimizer:
+        groups = self.parameter_groups(parameters)
+        return torch.optim.Adam(groups, self.options.lr, fused=True, **settings)
+
+    def parameter_groups(self, parameters: list[nn.Parameter]) -> list[dict[str, Any]]:
+        return [{"params": parameters}]
+
 
 def fast_schedule(setting: fslbench.Setting, augment: float) -> dict[str, float]:
-    """The length and augmentation of `fast`. Few labels or photographs need full augmentation."""
+    """The length and augmentation of `fast`. Few labels need full augmentation."""
     images_per_step = 3 if setting.semi_supervised else 8
-    most_steps = 5000 if setting.shape[-1] <= 32 else 2400
     return {
-        "steps": min(most_steps, max(100, setting.train_images // images_per_step)),
-        "augment": augment if setting.characters and not setting.semi_supervised else 1,
+        "steps": min(5000, max(100, setting.train_images // images_per_step)),
+        "augment": 1 if setting.semi_supervised else augment if setting.characters else 0.3,
     }

@@ -21,14 +21,16 @@ Network = Callable[[Tensor], Response]  # from images [count, ...], without an e
 
 
 class MamlOptions(LearnerOptions):
-    inner_lr: PositiveFloat = 0.02
+    inner_lr: PositiveFloat = 0.004
     inner_steps: PositiveInt = 1
     test_steps: PositiveInt = 1
     first_order: bool = False
     outputs: PositiveInt = 20  # an episode uses the first `ways` of them
-    feature_length: NonNegativeFloat = 24.0  # features are scaled to this length, unless it is 0
+    feature_length: NonNegativeFloat = 80.0  # features are scaled to this length, unless it is 0
+    # A factor on the head's first weights and on their outer rate. Classes come in any order, so
+    # what the head learns between episodes is mostly noise, which long features magnify.
+    head_scale: PositiveFloat = 0.025
     train_queries: PositiveInt = 2
-    tasks: PositiveInt = 2
     clip: PositiveFloat | None = 1.0
 
 
@@ -37,7 +39,7 @@ class Classifier(nn.Module):
         super().__init__()
         self.backbone, self.length = backbone, options.feature_length
         self.head = nn.Linear(backbone.width, options.outputs)
-        nn.init.normal_(self.head.weight, std=0.01)
+        nn.init.normal_(self.head.weight, std=0.01 * options.head_scale)
         nn.init.zeros_(self.head.bias)
 
     def forward(self, images: Tensor, ways: int) -> Response:
@@ -52,7 +54,7 @@ class Maml(Learner):
 
     name = "maml"
     options: MamlOptions
-    default_backbone = {"smoke": "strided4", "fast": "strided4", "paper": "maml4"}
+    default_backbone = {"smoke": "strided4", "fast": "signed4", "paper": "maml4"}
     embed = fslbench.Method.embed  # Every episode adapts the backbone, so tasks hold images.
 
     def build(self) -> None:
@@ -61,6 +63,11 @@ class Maml(Learner):
         self.backbone.mixed_precision = False  # Small inner steps would vanish in bfloat16.
         self.network = Classifier(self.backbone, self.options)
         self.episodes_at_once = 8
+
+    def parameter_groups(self, parameters: list[nn.Parameter]) -> list[dict[str, Any]]:
+        head, rate = self.network.head.weight, self.options.lr * self.options.head_scale
+        others = [parameter for parameter in parameters if parameter is not head]
+        return [{"params": others}, {"params": [head], "lr": rate}]
 
     def classify(self, task: fslbench.Task) -> Tensor:
         return self.respond(task).logits
@@ -126,11 +133,9 @@ class Maml(Learner):
             return _paper_recipe(setting)
         if name == "smoke":
             return super().recipe(name, setting) | {"outputs": max(20, setting.ways)}
-        ways = max(20 if setting.characters else 10, setting.ways)
-        episode = {"train_ways": ways, "outputs": max(20, ways)}
-        # On photographs, long inner steps wreck the backbone. Longer features keep the head's pace.
-        rates = {} if setting.characters else {"lr": 1e-3, "inner_lr": 0.002, "feature_length": 50}
-        return fast_schedule(setting, augment=0) | episode | rates
+        ways = max(20, setting.ways)
+        rates = {} if setting.characters else {"lr": 2e-3, "inner_lr": 0.002}
+        return fast_schedule(setting, augment=0) | {"train_ways": ways, "outputs": ways} | rates
 
 
 def summed_over_classes(logits: Tensor, shares: Tensor) -> Tensor:
@@ -159,5 +164,6 @@ def _paper_recipe(setting: fslbench.Setting) -> dict[str, Any]:
         "train_shots": setting.shots,
         "train_queries": setting.shots if setting.characters else 15,
         "feature_length": 0,
+        "head_scale": 1,
         "batch_statistics": True,
     }

@@ -78,14 +78,14 @@ class MetaGan(Learner):
         return [task, fslbench.Task(images[:, :ways], labels, images[:, ways:], ways, seeds)]
 
     def stages(self) -> list[fslbench.Stage]:
-        options, adam = self.options, partial(torch.optim.Adam, fused=True)
+        options = self.options
         learner = nn.ModuleList(part for name, part in self.named_children() if name != "generator")
         betas = (options.momentum, 0.9 if options.halve_every else 0.999)
-        optimizer = partial(adam, lr=options.lr, betas=betas)
+        optimizer = partial(self.adam, betas=betas)
         updates = [fslbench.Update(learner, self.discriminator_loss, optimizer, clip=options.clip)]
         if options.generator:
-            optimizer = partial(adam, lr=options.generator_lr, betas=(0.5, 0.9))
-            updates.append(fslbench.Update(self.generator, self.generator_loss, optimizer))
+            adam = partial(torch.optim.Adam, lr=options.generator_lr, betas=(0.5, 0.9), fused=True)
+            updates.append(fslbench.Update(self.generator, self.generator_loss, adam))
         feed = options.feed(unlabelled=options.unlabelled if options.generator else 0)
         rate = fslbench.schedule(options.steps, options.halve_every, options.hold)
         return [fslbench.Stage("adversarial", options.steps, feed, updates, rate)]

@@ -63,7 +63,7 @@ class RelationNet(Learner):
 
     name = "relationnet"
     options: RelationOptions
-    default_backbone = "relation4"
+    default_backbone = {"smoke": "light4", "fast": "light4", "paper": "relation4"}
 
     def build(self) -> None:
         super().build()
@@ -120,9 +120,10 @@ class RelationNet(Learner):
         if name == "smoke":
             return super().recipe(name, setting)
         if name == "fast":
-            ways, shots, queries = (30, 1, 1) if setting.characters else (10, 2, 3)
+            ways, shots, queries = (30, 1, 1) if setting.characters else (16, 2, 2)
             episode = {"train_ways": ways, "train_shots": shots, "train_queries": queries}
-            return fast_schedule(setting, augment=0.5) | episode
+            rate = {} if setting.characters else {"lr": 2e-3}
+            return fast_schedule(setting, augment=0.5) | episode | rate
         images_per_class = 20 if setting.ways <= 5 else 10
         return {
             "steps": 1_000_000 if setting.characters else 500_000,
