@@ -62,12 +62,14 @@ class Relation4(fslbench.Backbone):
         return nn.Sequential(*pooled, ConvBlock(64, 64), ConvBlock(64, 64))
 
 
-class Light4(fslbench.Backbone):
-    """Four blocks that end in small maps, which a Relation Network compares cheaply."""
+class Light4(Relation4):
+    """`relation4` up to 28 px. Larger images get more pooling, so that comparing them is cheap."""
 
     name = "light4"
 
     def build(self, channels: int, size: int) -> nn.Module:
+        if size <= LARGEST_CHARACTER:
+            return super().build(channels, size)
         return nn.Sequential(*_pooled_blocks(channels, size), ConvBlock(64, 64))
 
 

@@ -109,7 +109,8 @@ class Maml(Learner):
             return network(weights)(images)
 
         inputs = (images, *self.practice(task))
-        if images.is_cpu and task.support[0, :, 0].numel() > MOST_PIXELS_FOR_VMAP:
+        large = task.support[0, :, 0].numel() > MOST_PIXELS_FOR_VMAP
+        if images.is_cpu and (large or len(images) == 1):
             with CheapSecondOrder():
                 answers = list(map(partial(episode, plain_grad), *inputs))
             return Response(*map(torch.stack, zip(*answers, strict=True)))
