@@ -34,8 +34,8 @@ def measure(row: Row, repeats: int) -> list[dict[str, Any]]:
             command = [sys.executable, "-m", "benchmarks.speed.side", function, str(tuned)]
             side = subprocess.Popen(command, stdin=PIPE, stdout=PIPE, text=True, bufsize=1)
             sides.append(stack.enter_context(side))
-            if not sides[-1].stdout.readline():
-                sys.exit(f"{function} failed.")
+        if not all(side.stdout.readline() for side in sides):
+            sys.exit(f"{row.ours} or {row.peer} failed.")
 
         def one_round(side: Any) -> dict[str, Any]:
             side.stdin.write("\n")
