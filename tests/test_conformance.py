@@ -24,7 +24,7 @@ FAULTS = [
     ("finite logits", "nearest / 0", ""),
     ("determinism", "nearest + torch.randn_like(nearest)", ""),
     ("save and reload", "self.sign * nearest", FORGETFUL),
-    ("query order", "nearest + torch.arange(query.shape[1])[:, None] * torch.arange(5)", ""),
+    ("query order", "nearest + torch.ones_like(nearest).cumsum(1).cumsum(2)", ""),
     ("other episodes", "nearest / task.support.std()", ""),
     ("no undeclared transduction", "nearest.log_softmax(1)", ""),
     ("no undeclared transduction", "nearest", BATCH_EMBEDDING),

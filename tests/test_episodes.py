@@ -95,7 +95,7 @@ def test_answering_from_position_scores_chance(photos, capsys):
 
 def test_process_state_and_training_seed_leave_the_episodes_alone(photos):
     header = "import random, numpy\ntorch.rand(99), numpy.random.rand(99), random.random()"
-    write_plugin("drain.py", "nearest + 0 * torch.rand(1)", header=header)
+    write_plugin("drain.py", "nearest + 0 * torch.rand_like(nearest)", header=header)
     command = f"run --method mine --plugin drain.py --json --seed 7 {SMALL_FLAGS} --dataset"
     environment = os.environ | {"PYTHONHASHSEED": "123", "OMP_NUM_THREADS": "2"}
     output = subprocess.check_output([*COMMAND, *command.split(), photos], env=environment)

@@ -50,6 +50,18 @@ def test_the_meta_gradient_matches_finite_differences(name, batch_statistics):
     )
 
 
+@pytest.mark.parametrize("name", ["maml", "metagan-maml"])
+@pytest.mark.parametrize(("recipe", "scale"), [("fast", 0.025), ("paper", 1)])
+def test_only_the_head_of_the_fast_maml_learns_slowly(name, recipe, scale):
+    method = make_method(name, recipe=recipe)
+    update = method.stages()[0].updates[0]
+    groups = update.optimizer(update.parameters).param_groups
+    rates = {parameter: group["lr"] for group in groups for parameter in group["params"]}
+    assert rates.keys() == set(update.parameters)
+    assert rates.pop(method.network.head.weight) == pytest.approx(scale * method.options.lr)
+    assert set(rates.values()) == {method.options.lr}
+
+
 @pytest.mark.parametrize("name", GANS)
 def test_each_loss_trains_only_its_own_network(name):
     method = make_method(name).train()
@@ -71,7 +83,7 @@ def test_the_loop_keeps_the_generators_loss_from_the_learner(
         return 0 * next(method.backbone.parameters()).sum()
 
     monkeypatch.setattr(MetaGan, "discriminator_loss", nothing)
-    trained = fslbench.load_model(small_run(name, photos)).method
+    trained = fslbench.load_model(small_run(name, photos), device="cpu").method
     fresh = dict(
         type(trained)(trained.options, trained.context, type(trained.backbone)).named_parameters()
     )
@@ -185,7 +197,7 @@ def test_the_harness_hides_labels_from_any_plugin(level, relation, photos):
 
     def distinct(*names):
         batches = [getattr(task, name)[0] for task in spy.seen for name in names]
-        return {image.numpy().tobytes() for batch in batches for image in batch}
+        return {image.cpu().numpy().tobytes() for batch in batches for image in batch}
 
     labelled, unlabelled = distinct("support", "query"), distinct("unlabelled")
     assert (len(labelled), len(unlabelled), len(labelled & unlabelled)) == (40, 40, 0)
@@ -197,7 +209,7 @@ def test_the_harness_hides_labels_from_any_plugin(level, relation, photos):
 @pytest.mark.parametrize("level", ["sample", "task"])
 def test_unlabelled_images_reach_the_gan_and_not_its_control(name, level, photos):
     protocol = {"image_size": 16, "labelled": 0.5, "labelled_level": level}
-    method = fslbench.load_model(small_run(name, photos, protocol=protocol)).method
+    method = fslbench.load_model(small_run(name, photos, protocol=protocol), device="cpu").method
     assert method.stages()[0].feed.unlabelled > 0
     assert make_method(name, generator=False).stages()[0].feed.unlabelled == 0
     task = make_task((3, 16, 16))

@@ -101,7 +101,7 @@ def test_a_new_process_loads_the_same_model(photos):
     logits = model.method.classify(model.task()[0])
     assert json.loads(subprocess.check_output([COMMAND[0], "-c", script])) == logits.tolist()
     right = logits.argmax(2) == model.task()[0].query_labels
-    assert 100 * right.float().mean() == pytest.approx(record.episode_accuracies[0])
+    assert 100 * right.float().mean().item() == pytest.approx(record.episode_accuracies[0])
 
 
 def test_the_weights_of_another_backbone_are_refused(tmp_path):

@@ -35,7 +35,7 @@ def test_values_and_two_orders_of_derivatives(name):
     assert torch.autograd.gradgradcheck(partial(ours, **options), inputs, fast_mode=True)
 
 
-@pytest.mark.parametrize("backbone", ["maml4", "strided4"])
+@pytest.mark.parametrize("backbone", ["maml4", "signed4", "strided4"])
 @pytest.mark.parametrize("batch_statistics", [False, True])
 @pytest.mark.parametrize("first_order", [False, True])
 def test_episodes_one_by_one_equal_episodes_at_once(
