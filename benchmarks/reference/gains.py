@@ -12,8 +12,9 @@ from fslbench.results.statistics import LEVEL
 
 FIGURE = runs.ROOT / "docs/gains.svg"
 BENCHMARKS = (runs.OMNIGLOT, runs.CIFAR_FS, runs.MINI_IMAGENET)
+BACKBONES = (runs.OMNIGLOT, runs.CIFAR_FS, runs.TRINET, runs.MINI_SMALL, runs.MINI_DEEP)
 RIVALS = {
-    "D²GAN": (runs.D2GAN, runs.LOGREG, (*BENCHMARKS, runs.TRINET)),
+    "D²GAN": (runs.D2GAN, runs.LOGREG, BACKBONES),
     "MetaGAN+MAML": (runs.METAGAN_MAML, runs.MAML, BENCHMARKS),
     "MetaGAN+RN": (runs.METAGAN_RN, runs.RN, (*BENCHMARKS, runs.FEW_SAMPLES, runs.FEW_TASKS)),
 }
@@ -36,7 +37,7 @@ def gain_text(gain: Comparison) -> str:
 def draw_gains() -> None:
     # A fixed salt gives the same file for the same records.
     with chart_style(), matplotlib.rc_context({"svg.hashsalt": "gains"}):
-        figure = Figure(figsize=(9.5, 3.8))
+        figure = Figure(figsize=(9.5, 4))
         figure.supxlabel("GAN minus its control, in points of accuracy (95% interval)", size=9)
         panels = figure.subplots(1, len(runs.SHOTS), sharex=True, sharey=True)
         for shots, axes in zip(runs.SHOTS, panels, strict=True):

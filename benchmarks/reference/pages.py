@@ -17,6 +17,8 @@ TABLES: dict[str, Callable[[], str]] = {
     "reference-features": partial(_table, suite="reference-features"),
     "reference-ablation": partial(_table, suite="reference-ablation", baseline="logreg"),
     "reference-wide": partial(_table, suite="reference-wide", baseline="logreg"),
+    "reference-deep": partial(_table, suite="reference-deep", baseline="logreg"),
+    "reference-protonet-paper": partial(_table, suite="reference-protonet-paper"),
     "reference-semi-supervised": partial(_table, suite="reference-semi-supervised"),
     "d2gan-paper-stage2": partial(_table, suite="d2gan-paper-stage2", baseline="logreg"),
     "cub50": partial(_table, datasets=["cub"], baseline="logreg"),

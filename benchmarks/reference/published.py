@@ -26,8 +26,10 @@ COUNTERPARTS = [
     (runs.CIFAR_FS, runs.RN, R2D2, "Relation Net"),
     (runs.TRINET, "svm", D2GAN, "ResNet18 + SVM"),
     (runs.TRINET, runs.D2GAN, D2GAN, "D²GAN"),
-    (runs.MINI_IMAGENET, "svm", D2GAN, "ResNet18 + SVM"),
-    (runs.MINI_IMAGENET, runs.D2GAN, D2GAN, "D²GAN"),
+    (runs.MINI_SMALL, "svm", D2GAN, "ResNet18 + SVM"),
+    (runs.MINI_SMALL, runs.D2GAN, D2GAN, "D²GAN"),
+    (runs.MINI_DEEP, "svm", D2GAN, "ResNet18 + SVM"),
+    (runs.MINI_DEEP, runs.D2GAN, D2GAN, "D²GAN"),
     (runs.MINI_IMAGENET, "protonet", METAGAN, "ProtoNet"),
     (runs.MINI_IMAGENET, runs.MAML, METAGAN, "MAML, one first-order step"),
     (runs.MINI_IMAGENET, runs.METAGAN_MAML, METAGAN, "MetaGAN+MAML, one first-order step"),
@@ -49,12 +51,13 @@ def beside_published() -> str:
         ]
         theirs = papers.get_group((source, name, ours[0].dataset, ours[0].ways))
         mark = f" {TRANSDUCTIVE}" if "transductive" in theirs.marks.iloc[0] else ""
+        on_cpu = ours[0].hardware["device"] == "cpu"
         lines.append(
             [
                 runs.TITLES[data],
                 f"`{ours[0].method}`" + (" control" if method in (runs.MAML, runs.RN) else ""),
                 " / ".join(f"{run.accuracy:.2f}" for run in ours),
-                f"{ours[0].seconds['training'] / 60:.0f}",
+                f"{ours[0].seconds['training'] / 60:.0f}" if on_cpu else "on a GPU",
                 " / ".join(map(str, theirs.accuracy)) + mark,
                 f"{source}: {name}",
             ]
