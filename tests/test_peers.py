@@ -90,6 +90,16 @@ def test_learn2learns_maml_answers_like_ours_under_the_harness(training):
         torch.testing.assert_close(theirs.classify(task), ours.classify(task))
 
 
+def test_an_outer_step_does_not_swamp_meta_sgds_inner_rates():
+    peer("learn2learn")
+    method = make_method("l2l-meta-sgd", recipe="fast").train()
+    (update,) = method.stages()[0].updates
+    update.loss(make_task((1, 28, 28))).backward()
+    update.optimizer(update.parameters).step()
+    rates = torch.nn.utils.parameters_to_vector(rate.contiguous() for rate in method.learner.lrs)
+    assert 0 < (rates / method.options.inner_lr - 1).abs().max() < 0.05
+
+
 def test_a_missing_learn2learn_is_explained(cli, monkeypatch):
     monkeypatch.setattr(learners, "find_spec", lambda name: None)
     assert "python -m fslbench_learn2learn.install" in cli("list methods").out

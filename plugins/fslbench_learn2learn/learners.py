@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 import fslbench
 from fslbench_metagan import Maml, Response
@@ -53,6 +53,12 @@ class MetaSgd(PeerMaml):
 
     def wrap(self, l2l: Any, rate: float, first_order: bool) -> Any:
         return l2l.algorithms.MetaSGD(self.network, rate, first_order)
+
+    def parameter_groups(self, parameters: list[nn.Parameter]) -> list[dict[str, Any]]:
+        # Long features go with inner rates so small that a full outer step would swamp them.
+        rates = dict.fromkeys(self.learner.lrs)
+        others, slow = super().parameter_groups([each for each in parameters if each not in rates])
+        return [others, slow | {"params": [*slow["params"], *rates]}]
 
 
 class MetaCurvature(PeerMaml):
