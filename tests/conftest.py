@@ -35,6 +35,16 @@ def empty_cache(tmp_path, monkeypatch):
     return tmp_path / "cache"
 
 
+@pytest.fixture
+def trainings(monkeypatch, empty_cache):
+    """The names of the stages that were trained."""
+    from fslbench.engine.loop import Loop
+
+    names, original = [], Loop.run
+    monkeypatch.setattr(Loop, "run", lambda loop: names.append(loop.stage.name) or original(loop))
+    return names
+
+
 @pytest.fixture(scope="session")
 def classes():
     return make_classes([f"class{number:02}" for number in range(20)], images=8)

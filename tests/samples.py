@@ -10,6 +10,7 @@ from PIL import Image
 
 import fslbench
 from fslbench.results.store import ResultStore
+from fslbench.support.fingerprint import digest
 
 ROOT = Path(__file__).parents[1]
 EXAMPLE_PLUGIN = ROOT / "plugins/example/fslbench_example.py"
@@ -104,7 +105,8 @@ def store_record(method, scores, **changes):
         "episodes_id": "episodes",
         "episode_accuracies": list(map(float, scores)),
     } | changes
-    record = fslbench.Record(id=f"{zlib.crc32(repr(fields).encode()):020x}"[::-1], **fields)
+    record = fslbench.Record(**{"weights_id": digest(repr(fields))} | fields)
+    record.id = record.true_id
     ResultStore("results").save(record)
     return record
 
@@ -116,9 +118,10 @@ def stored_runs():
 def make_method(name, shape=(1, 28, 28), recipe="smoke", backbone=None, **options):
     """An untrained method, without a dataset."""
     from fslbench.backbones.base import Precomputed
-    from fslbench.experiment import method_backbone, method_options
-    from fslbench.registry import Registry
-    from fslbench.request import make_request
+    from fslbench.methods.blueprint import Blueprint
+    from fslbench.plugin.registry import Registry
+    from fslbench.runs import choices
+    from fslbench.specs.request import make_request
 
     registry, channels = Registry(), shape[0] if len(shape) > 1 else 1
     method = registry.get("method", name)
@@ -133,9 +136,12 @@ def make_method(name, shape=(1, 28, 28), recipe="smoke", backbone=None, **option
         shots=1,
         images_per_class=20,
     )
-    network = method_backbone(method, make_request(recipe=recipe, backbone=backbone), registry)
-    chosen = method_options(method, method.recipe(recipe, setting) | options)
-    return method(chosen, setting, Precomputed if len(shape) == 1 else network)
+    network = choices.method_backbone(
+        method, make_request(recipe=recipe, backbone=backbone), registry
+    )
+    chosen, _ = choices.split_options(method, None, method.recipe(recipe, setting) | options)
+    network = Precomputed if len(shape) == 1 else network
+    return Blueprint.of(method, chosen, setting, network).new_method()
 
 
 def make_task(shape, episodes=2, ways=5, shots=1, queries=3, seed=0, noise=1.0):

@@ -1,7 +1,7 @@
 import pytest
 
 import fslbench
-from fslbench.registry import Registry
+from fslbench.plugin.registry import Registry
 from samples import write_plugin
 
 REGISTRY = Registry()

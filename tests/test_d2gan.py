@@ -7,6 +7,7 @@ import torch
 
 import fslbench
 from fslbench_d2gan import losses
+from fslbench_d2gan.quick_layers import ConvLinear, PairLinear
 from samples import make_method, make_task, small_run
 
 WIDTH = 16
@@ -43,6 +44,19 @@ def test_the_anti_collapse_regulariser_by_hand_and_as_outputs_converge():
 
     assert at(60) == pytest.approx(1 / ((1 - 0.5) / 2), rel=1e-3)
     assert at(90) < at(60) < at(10) < at(1) < at(0) < math.inf
+
+
+def test_the_quick_layers_are_linear_layers():
+    first, second, linear = (
+        torch.randn(2, 5, 1, 4),
+        torch.randn(2, 1, 7, 3),
+        torch.nn.functional.linear,
+    )
+    pair, conv = PairLinear(4, 3, 6), ConvLinear(4, 6)
+    joined = torch.cat([first.expand(-1, -1, 7, -1), second.expand(-1, 5, -1, -1)], dim=3)
+    weight = torch.cat([pair.first.weight, pair.second.weight], dim=1)
+    torch.testing.assert_close(pair(first, second), linear(joined, weight, pair.first.bias))
+    torch.testing.assert_close(conv(first), linear(first, conv.weight, conv.bias))
 
 
 def test_the_regularisers_reach_the_generator_and_not_the_critic():

@@ -7,7 +7,7 @@ from PIL import Image
 
 import fslbench
 from fslbench import UserError
-from fslbench.data import store
+from fslbench.data import image_store
 from fslbench.data.decoding import as_seen
 from samples import pixel_run, png, write, write_folders
 
@@ -63,7 +63,7 @@ def test_all_unreadable_images_are_named_at_once(classes):
 def test_processes_decode_like_threads(photos, monkeypatch, tmp_path):
     expected = pixel_run(photos)
     monkeypatch.setenv("FSLBENCH_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(store, "IMAGES_WORTH_PROCESSES", 1)
+    monkeypatch.setattr(image_store, "IMAGES_WORTH_PROCESSES", 1)
     assert pixel_run(photos, again=True).episode_accuracies == expected.episode_accuracies
 
 

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from scipy.stats import chisquare
 
 import fslbench
+from fslbench.data.episodes import Shape, distinct, sample, sample_without_reuse, stream
 from fslbench.data.parts import Part
-from fslbench.episodes import Shape, distinct, sample, sample_without_reuse, stream
 from samples import COMMAND, SMALL_FLAGS, pixel_run, small_run, write_plugin
 
 

@@ -5,8 +5,10 @@ import pytest
 import torch
 
 import fslbench
-from fslbench.training.loop import Loop
+from fslbench.engine.loop import Loop
+from fslbench.methods.blueprint import Blueprint
 from fslbench_metagan import losses
+from fslbench_metric.relation_head import RelationHead
 from samples import make_method, make_task, small_run, write
 
 CHARACTER = (1, 28, 28)
@@ -23,6 +25,14 @@ def test_the_real_terms_add_up_to_the_cross_entropy_with_a_fake_class():
     total = cross_entropy(logits, labels) + losses.judged_real(logits)
     torch.testing.assert_close(total, cross_entropy(extended, labels))
     torch.testing.assert_close(losses.judged_fake(logits), cross_entropy(extended, labels * 0 + 5))
+
+
+def test_the_relation_module_scores_concatenated_pairs():
+    head, classes, images = RelationHead((4, 6, 6), 8).eval(), *torch.randn(2, 1, 3, 4, 6, 6)
+    weight = torch.cat([head.of_class.weight, head.of_image.weight], dim=1)
+    pairs = torch.stack([torch.cat([mean, image]) for image in images[0] for mean in classes[0]])
+    related = head.blocks(torch.nn.functional.conv2d(pairs, weight, padding=1))
+    torch.testing.assert_close(head(classes, images), head.score(related.flatten(1)).view(1, 3, 3))
 
 
 @pytest.mark.parametrize("name", ["maml", "metagan-maml"])
@@ -42,11 +52,11 @@ def test_the_meta_gradient_matches_finite_differences(name, batch_statistics):
         return method.loss(replace(task))
 
     gradients = torch.autograd.grad(loss_after(0), parameters)
-    slope = sum(
+    derivative = sum(
         (gradient * part).sum() for gradient, part in zip(gradients, direction, strict=True)
     )
     assert (loss_after(1e-9) - loss_after(-2e-9)).item() / 2e-9 == pytest.approx(
-        slope.item(), rel=1e-4
+        derivative.item(), rel=1e-4
     )
 
 
@@ -77,16 +87,17 @@ def test_each_loss_trains_only_its_own_network(name):
 def test_the_loop_keeps_the_generators_loss_from_the_learner(
     name, photos, monkeypatch, empty_cache
 ):
-    from fslbench_metagan.metagan import MetaGan
+    from fslbench_metagan.adversarial import MetaGan
 
     def nothing(method, task):
         return 0 * next(method.backbone.parameters()).sum()
 
     monkeypatch.setattr(MetaGan, "discriminator_loss", nothing)
     trained = fslbench.load_model(small_run(name, photos), device="cpu").method
-    fresh = dict(
-        type(trained)(trained.options, trained.context, type(trained.backbone)).named_parameters()
+    blueprint = Blueprint.of(
+        type(trained), trained.options, trained.context, type(trained.backbone)
     )
+    fresh = dict(blueprint.new_method().named_parameters())
     moved = {key for key, value in trained.named_parameters() if not value.equal(fresh[key])}
     assert moved
     assert all(key.startswith("generator.") for key in moved)
@@ -189,7 +200,7 @@ def fslbench_methods():
 
 @pytest.mark.parametrize(("level", "relation"), [("sample", "same"), ("task", "other")])
 def test_the_harness_hides_labels_from_any_plugin(level, relation, photos):
-    from fslbench.registry import Registry
+    from fslbench.plugin.registry import Registry
 
     spy = Registry([write("spy.py", SPY)]).get("method", "spy")
     protocol = {"image_size": 16, "labelled": 0.5, "labelled_level": level}

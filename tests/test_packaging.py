@@ -8,7 +8,7 @@ from email import message_from_bytes
 
 from packaging.requirements import Requirement
 
-from samples import ROOT, SMALL_FLAGS, write
+from samples import ROOT, SMALL_FLAGS, store_record
 
 
 def pip(*arguments):
@@ -44,7 +44,7 @@ def test_the_wheel_and_the_example_plugin_work_outside_the_checkout(tmp_path, ph
     )
     assert record["versions"]["plugin"] == "fslbench-example 0.1.0"
     assert record["accuracy"] > 50
-    write("results/other.json", json.dumps(record | {"dataset": "cub", "split": "trinet"}))
+    store_record("other", [50, 60], dataset="cub", split="trinet")
     assert "D²GAN paper" in installed("table --published")
     assert "split=trinet" in installed("sweep d2gan-table3 --dry-run")
     assert installed("report") == "report.html\n"

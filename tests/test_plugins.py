@@ -100,39 +100,6 @@ def test_every_plugin_in_the_tutorial_runs(cli):
     assert all(record.accuracy > 25 for record in stored_runs())
 
 
-TINKERER = """
-from dataclasses import replace
-import fslbench
-
-class Tinkerer(fslbench.FeatureMethod):
-    name = "tinkerer"
-
-    def classify(self, task):
-        return fslbench.cosines(task.query, task.class_means())
-
-    %s
-
-@fslbench.hookimpl
-def fslbench_methods():
-    return [Tinkerer]
-"""
-
-
-@pytest.mark.parametrize(
-    "change",
-    [
-        "def stages(self): return [replace(s, steps=2) for s in super().stages()]",
-        "def stages(self): return [replace(s, schedule=lambda step: 0) for s in super().stages()]",
-        "def build(self): self.backbone.pool = lambda maps: maps[:, :, 0, 0]",
-        "def build(self): self.backbone.network[0].conv.reset_parameters()",
-    ],
-)
-def test_a_plugin_that_alters_the_shared_backbone_gets_its_own(change, photos, empty_cache):
-    small_run("tinkerer", photos, plugins=[write("p.py", TINKERER % change)])
-    small_run("centroid", photos)
-    assert [fslbench.cache_usage()[kind][0] for kind in ("stages", "features")] == [2, 2]
-
-
 def test_a_class_that_outlives_an_edit_does_not_speak_for_the_new_code(photos, monkeypatch):
     monkeypatch.syspath_prepend(write_plugin("notebook/idea.py", "-nearest").parent.absolute())
     old = importlib.import_module("idea").Mine
@@ -184,10 +151,3 @@ class Choices(fslbench.Options):
     flags = "--set norm=none --set sizes=[1,3] --set limit=none --json --dataset"
     record = json.loads(cli(f"run --method mine --plugin p.py {SMALL_FLAGS} {flags}", photos).out)
     assert record["options"] == {"norm": "none", "sizes": [1, 3], "limit": None}
-
-
-def test_naming_one_recipe_keeps_the_inherited_ones():
-    class Mine(fslbench.EpisodicMethod):
-        recipes = {"paper": {"steps": 9}}
-
-    assert [Mine.recipe(name, None)["steps"] for name in ("smoke", "paper")] == [5, 9]

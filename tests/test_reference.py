@@ -10,8 +10,8 @@ from benchmarks.reference.gains import FIGURE, gain_text, gains
 from benchmarks.reference.pages import BLOCK, PAGES, TABLES, with_current_tables
 from benchmarks.reference.records import RECORDS, ROOT, SHOTS
 from fslbench.results.store import ResultStore
-from fslbench.sweeps.suite import SHIPPED, load_suite
-from fslbench_d2gan.method import PAPER
+from fslbench.suites.suite import SHIPPED, load_suite
+from fslbench_d2gan.d2gan import PAPER
 
 
 def test_the_pages_hold_the_tables_of_the_records():

@@ -1,3 +1,4 @@
+import copy
 import json
 import random
 import shutil
@@ -9,10 +10,11 @@ import pytest
 import torch
 
 import fslbench
-from fslbench import UserError, evaluation
+from fslbench import UserError
 from fslbench.data.named import Omniglot
-from fslbench.training.loop import Loop
-from fslbench.weights import load_weights, save_weights, weights_digest
+from fslbench.engine import evaluation
+from fslbench.engine.loop import Loop
+from fslbench.tensors.weights import load_weights, save_weights, weights_digest
 from samples import (
     COMMAND,
     SMALL,
@@ -26,14 +28,6 @@ from samples import (
     write_folders,
     write_plugin,
 )
-
-
-@pytest.fixture
-def trainings(monkeypatch, empty_cache):
-    """The names of the stages that were trained."""
-    names, original = [], Loop.run
-    monkeypatch.setattr(Loop, "run", lambda loop: names.append(loop.stage.name) or original(loop))
-    return names
 
 
 def test_the_record_has_the_fixed_keys_and_is_reused(cli, photos, trainings):
@@ -263,23 +257,32 @@ def test_backbones_give_features(backbone, size, width):
 @pytest.mark.parametrize(("inputs", "stride"), [(1, 1), (3, 2), (8, 1)])
 def test_the_conv_block_is_the_usual_function(inputs, stride):
     block = fslbench.ConvBlock(inputs, 8, pool=True, stride=stride).double()
-    images = 1 + torch.randn(6, inputs, 9, 9).double()
     for parameter in block.norm.parameters():
         torch.nn.init.normal_(parameter)
-    for training in (True, False):
-        ours = block.train(training)(images)
-        answers = ours, torch.max_pool2d(block.norm(block.conv(images)).relu(), 2)
-        slopes = [torch.autograd.grad(x.square().sum(), [*block.parameters()]) for x in answers]
-        torch.testing.assert_close(*answers)
-        torch.testing.assert_close(*slopes)
+    conv, norm = copy.deepcopy(block.conv), torch.nn.BatchNorm2d(8).double()
+    norm.load_state_dict(block.norm.state_dict())
+    usual = torch.nn.Sequential(conv, norm, torch.nn.ReLU(), torch.nn.MaxPool2d(2))
+    for training in (True, True, False):
+        images = 1 + 2 * torch.randn(64, inputs, 17, 17).double()
+        answers = [network.train(training)(images) for network in (block, usual)]
+        grads = [
+            torch.autograd.grad(answer.square().mean(), [*network.parameters()])
+            for answer, network in zip(answers, (block, usual), strict=True)
+        ]
+        # A first block's running variance lacks Bessel's correction: one part in thousands.
+        tolerance = {} if training else {"rtol": 1e-3, "atol": 1e-3}
+        torch.testing.assert_close(*answers, **tolerance)
+        torch.testing.assert_close(*grads, **tolerance)
+        torch.testing.assert_close(block.norm.running_mean, norm.running_mean)
+        torch.testing.assert_close(block.norm.running_var, norm.running_var, rtol=1e-3, atol=0)
 
 
-def test_a_turned_image_is_labelled_with_its_turns(photos):
-    from fslbench.experiment import Experiment
-    from fslbench.request import make_request
-    from fslbench.training.feeds import TrainingData
+def test_a_rotated_image_is_labelled_with_its_rotation(photos):
+    from fslbench.methods.feeds import TrainingData
+    from fslbench.runs.experiment import Experiment
+    from fslbench.specs.request import make_request
 
-    fitter = Experiment(make_request(method="centroid", dataset=photos, **SMALL)).fitter()
+    fitter = Experiment(make_request(method="centroid", dataset=photos, **SMALL)).fitter
     part = fitter.benchmark.train
     data = TrainingData(part, fitter.embedder.images(part), characters=False)
     (plain,), (turned,) = (fslbench.Batches(12, turned=x).draw(data, 0, 0, 1) for x in (0, 0.5))

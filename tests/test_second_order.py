@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch.nn import functional
 
-from fslbench_metagan import maml, second_order
+from fslbench_meta_learning import batching, second_order
 from samples import make_method, make_task
 
 
@@ -45,7 +45,7 @@ def test_episodes_one_by_one_equal_episodes_at_once(
     task = make_task((3, 32, 32), ways=3, queries=1).map(torch.Tensor.double)
 
     def outcome(most_pixels):
-        monkeypatch.setattr(maml, "MOST_PIXELS_FOR_VMAP", most_pixels)
+        monkeypatch.setattr(batching, "MOST_PIXELS_FOR_VMAP", most_pixels)
         method = make_method("maml", (3, 32, 32), backbone=backbone, **options).double().train()
         gradients = torch.autograd.grad(method.loss(task), list(method.parameters()))
         with torch.no_grad():

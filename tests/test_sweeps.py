@@ -1,19 +1,21 @@
 import json
 import os
+import shutil
 import subprocess
 import sys
 import threading
 import time
 from pathlib import Path
+from unittest import mock
 
 import distributed
 import pytest
 
 import fslbench
 from fslbench import UserError
-from fslbench.sweeps.suite import SHIPPED
-from fslbench.training.loop import Loop
-from samples import small_run, stored_runs, write, write_plugin
+from fslbench.engine.loop import Loop
+from fslbench.suites.suite import SHIPPED
+from samples import make_classes, small_run, stored_runs, write, write_folders, write_plugin
 
 
 def write_suite(photos, methods, more=""):
@@ -22,7 +24,8 @@ def write_suite(photos, methods, more=""):
 
 
 def scores(outcomes):
-    return [outcome.error or outcome.record.episode_accuracies for outcome in outcomes]
+    assert [outcome.error for outcome in outcomes if outcome.error] == []
+    return [outcome.record.episode_accuracies for outcome in outcomes]
 
 
 @pytest.mark.parametrize("name", SHIPPED)
@@ -94,9 +97,9 @@ def test_local_processes_survive_a_crash_and_score_like_one(photos, tmp_path, mo
     expected = scores(fslbench.sweep(write_suite(photos, "['svm', 'protonet']"), results="serial"))
     monkeypatch.setenv("FSLBENCH_CACHE", str(tmp_path / "cache"))
     suite = write_suite(photos, "['mine', 'svm', 'protonet']")
-    crashed, *others = scores(fslbench.sweep(suite, jobs=2, plugins=["fatal.py"]))
-    assert "died" in crashed
-    assert others == expected
+    crashed, *others = fslbench.sweep(suite, jobs=2, plugins=["fatal.py"])
+    assert "died" in crashed.error
+    assert scores(others) == expected
 
 
 @pytest.fixture
@@ -160,7 +163,46 @@ def pause():
     assert not list(Path().glob("*/results"))
 
 
-def test_a_cluster_trains_a_shared_stage_once(photos, cluster):
-    suite = write_suite(photos, "['svm', 'logreg', 'centroid']", "shots = [1, 2, 3]")
-    outcomes = fslbench.sweep(suite, scheduler=cluster[0])
+READER = """
+import fslbench
+from pathlib import Path
+from helpers import sign
+
+class Mine(fslbench.FeatureMethod):
+    name = "mine"
+    input_files = [Path(__file__).parent / "data/scale.txt"]
+
+    def classify(self, task):
+        scale = float(self.input_files[0].read_text())
+        return sign() * scale * fslbench.cosines(task.query, task.class_means())
+
+@fslbench.hookimpl
+def fslbench_methods():
+    return [Mine]
+"""
+
+
+def test_a_cluster_pretrains_once_and_is_sent_the_users_files(photos, cluster, tmp_path):
+    other = write_folders(tmp_path / "other", make_classes("abcdef", images=8, seed=5))
+    write("mine/lists/test.txt", "\n".join("abcde"))
+    write("mine/split.json", json.dumps({"test": list("bcdef")}))
+    write("mine/data/scale.txt", "2")
+    write("mine/helpers/__init__.py", "from .first import sign\nfrom .second import unused")
+    write("mine/helpers/first.py", "def sign(): return 1")
+    write("mine/helpers/second.py", "unused = 0")
+    write("mine/plugin.py", READER)
+    suite = write_suite(photos, "['svm', 'mine']", "shots = [1, 2]\nplugins = 'mine/plugin.py'")
+    target = f"test_on = '{other}', test_split = ['mine/split.json', 'mine/lists']"
+    write(suite, suite.read_text().replace("image_size = 32", f"image_size = 32, {target}"))
+
+    # The workers share this machine's disk, so the files must go once they are packed.
+    def vanish(*arguments, **options):
+        shutil.rmtree(tmp_path / "mine", ignore_errors=True)
+        return submit(*arguments, **options)
+
+    submit = distributed.Client.submit
+    with mock.patch.object(distributed.Client, "submit", vanish):
+        outcomes = fslbench.sweep(suite, scheduler=cluster[0])
+    assert len(scores(outcomes)) == 8
+    assert {outcome.record.protocol["test_split"] for outcome in outcomes} == {"split", "lists"}
     assert len({outcome.record.stages[0].seconds for outcome in outcomes}) == 1

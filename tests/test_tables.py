@@ -116,6 +116,7 @@ def test_damaged_records_are_named_and_the_rest_are_shown(cli):
         "list.json": "[]",
         "future.json": json.dumps(good | {"format": 2}),
         "edited.json": json.dumps(good | {"accuracy": 99}),
+        "moved.json": json.dumps(good | {"shots": 5}),
         "nan.json": json.dumps(good | {"episode_accuracies": [float("nan")]}),
     }
     for name, content in damaged.items():

@@ -1,1 +1,1 @@
-"""The docs' tables and figure, made from the records in results/reference."""
+"""The docs' tables and figure, made from results/reference and from the methods' own data."""

@@ -3,12 +3,12 @@
 import matplotlib
 from matplotlib.figure import Figure
 
-import fslbench
 from benchmarks.reference import records as runs
 from fslbench.reporting.charts import HIGHLIGHTED, MUTED, chart_style
 from fslbench.reporting.layout import with_interval
-from fslbench.results.comparison import Comparison
+from fslbench.results.comparison import Comparison, compare_among
 from fslbench.results.statistics import LEVEL
+from fslbench.results.store import ResultStore
 
 FIGURE = runs.ROOT / "docs/gains.svg"
 BENCHMARKS = (runs.OMNIGLOT, runs.CIFAR_FS, runs.MINI_IMAGENET)
@@ -21,9 +21,10 @@ RIVALS = {
 
 
 def gains(shots: int) -> dict[str, Comparison]:
+    records = ResultStore(runs.RECORDS).records()
     return {
-        f"{name}: {runs.TITLES[data]}": fslbench.compare(
-            runs.selector(gan, data, shots), runs.selector(control, data, shots), runs.RECORDS
+        f"{name}: {runs.TITLES[data]}": compare_among(
+            records, runs.selector(gan, data, shots), runs.selector(control, data, shots)
         )[0]
         for name, (gan, control, datasets) in RIVALS.items()
         for data in datasets

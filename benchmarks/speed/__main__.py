@@ -16,7 +16,7 @@ from tabulate import tabulate
 
 import fslbench
 from benchmarks.speed.rows import ROWS, Row
-from fslbench.console import say
+from fslbench.support.console import say
 
 HEADINGS = ["Work", "Peer", "Peer's rate", "Ours", "Ratio", "With our process settings", "Target"]
 HEADINGS += ["Peak MB, peer / ours", "Result, peer / ours"]

@@ -5,22 +5,20 @@ It uses `glyphs` and the networks of `fast`, trained for a few steps, so it need
 
 from tabulate import tabulate
 
-import fslbench
-from fslbench.cache import scratch_cache
-from fslbench.experiment import Experiment
-from fslbench.method import options_class
+from fslbench.plugin.registry import Registry
 from fslbench.process import tune_allocator
-from fslbench.registry import Registry
-from fslbench.request import make_request
+from fslbench.runs.experiment import Experiment
+from fslbench.runs.plan import Plan
+from fslbench.specs.request import make_request
+from fslbench.support.cache import scratch_cache
 
 STEPS = 20
 SETTINGS = {"5-way 1-shot": (5, 1, 60), "20-way 5-shot": (20, 5, 12)}  # ways, shots, episodes
 
 
-def timings(name: str, method: type[fslbench.Method]) -> list[str]:
-    options = dict.fromkeys(
-        {"steps", "pretrain_steps"} & set(options_class(method).model_fields), STEPS
-    )
+def timings(name: str) -> list[str]:
+    known = Plan(make_request(method=name)).spec.options
+    options = dict.fromkeys({"steps", "pretrain_steps"} & set(known), STEPS)
     cells = []
     for ways, shots, episodes in SETTINGS.values():
         request = make_request(
@@ -37,7 +35,7 @@ def main() -> None:
     registry = Registry()
     methods = {name: registry.get("method", name) for name in registry.names("method")}
     with scratch_cache():
-        rows = [timings(name, method) for name, method in methods.items() if not method.missing()]
+        rows = [timings(name) for name, method in methods.items() if not method.missing()]
     kinds = ("step", "episode")
     headings = ["Method", *(f"{setting}: ms per {kind}" for setting in SETTINGS for kind in kinds)]
     print(tabulate(rows, headings, "github", disable_numparse=True))

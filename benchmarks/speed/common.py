@@ -11,14 +11,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fslbench.episodes import sample, stream
-from fslbench.evaluation import evaluate
-from fslbench.experiment import Experiment
-from fslbench.request import make_request
-from fslbench.training.feeds import TrainingData
-from fslbench.training.fitting import Fitter
-from fslbench.training.loop import Loop
-from fslbench.weights import restore, snapshot
+from fslbench.data.episodes import sample, stream
+from fslbench.engine.evaluation import evaluate
+from fslbench.engine.fitting import Fitter
+from fslbench.engine.loop import Loop
+from fslbench.methods.feeds import TrainingData
+from fslbench.runs.experiment import Experiment
+from fslbench.specs.request import make_request
+from fslbench.tensors.weights import restore, snapshot
 
 Work = Callable[[], tuple[int, str]]  # does the work; returns its units and its accuracy or loss
 
@@ -26,7 +26,7 @@ Work = Callable[[], tuple[int, str]]  # does the work; returns its units and its
 def fitter(method: str, dataset: str, precision: str = "float32", **arguments: Any) -> Fitter:
     source = json.loads(os.environ["FSLBENCH_SPEED_SOURCES"]).get(dataset)
     chosen = {"source": source, "protocol": {"precision": precision}} | arguments
-    return Experiment(make_request(method=method, dataset=dataset, **chosen)).fitter()
+    return Experiment(make_request(method=method, dataset=dataset, **chosen)).fitter
 
 
 def our_evaluation(fitted: Fitter, count: int, embed_first: bool = False) -> Work:
@@ -55,9 +55,7 @@ def our_training(fitted: Fitter, units_per_step: int) -> Work:
     def work() -> tuple[int, str]:
         restore(method, start)
         with TemporaryDirectory() as folder:
-            history = Loop(
-                stage, method, method, data, None, 0, Path(folder) / "0.checkpoint"
-            ).run()
+            history = Loop(stage, method, data, None, 0, Path(folder) / "0.checkpoint").run()
         return stage.steps * units_per_step, f"loss {history.points[-1].loss:.2f}"
 
     return work

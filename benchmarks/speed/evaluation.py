@@ -5,7 +5,7 @@ from torch.utils.data import DataLoader
 
 from benchmarks.speed import common
 from benchmarks.speed.common import Work
-from fslbench.training.fitting import Fitter
+from fslbench.engine.fitting import Fitter
 
 EPISODES = 600
 UNCACHED_EPISODES = 15  # Each costs the peer the same, so a few give its rate.

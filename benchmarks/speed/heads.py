@@ -7,10 +7,10 @@ import torch
 
 from benchmarks.speed import common
 from benchmarks.speed.common import Work
-from fslbench.episodes import sample, stream
-from fslbench.inputs import Features, make_task
-from fslbench.training.fitting import Fitter
-from fslbench_protonet import ProtoNet
+from fslbench.data.episodes import sample, stream
+from fslbench.engine.fitting import Fitter
+from fslbench.tensors.inputs import Features, make_task
+from fslbench_metric.protonet import ProtoNet
 
 TUNING: dict[str, Any] = {"centre": False, "tune_lr": 1e-4, "temperature": 10}
 PEER_TUNING = {"feature_normalization": 2, "fine_tuning_lr": 1e-4, "temperature": 10}

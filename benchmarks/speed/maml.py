@@ -9,7 +9,7 @@ from torch.nn.functional import cross_entropy
 
 from benchmarks.speed import common
 from benchmarks.speed.common import Work
-from fslbench.training.fitting import Fitter
+from fslbench.engine.fitting import Fitter
 
 STEPS = 5
 SETTINGS = {

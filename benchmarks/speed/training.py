@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from benchmarks.speed import common
 from benchmarks.speed.common import Work
-from fslbench.training.fitting import Fitter
+from fslbench.engine.fitting import Fitter
 
 STEPS = 10
 PHOTOS = {"train_ways": 5, "train_shots": 5, "train_queries": 15}

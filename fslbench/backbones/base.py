@@ -1,11 +1,13 @@
 """The plugin contract for backbones."""
 
+from collections.abc import Sequence
+from pathlib import Path
 from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
 
-from fslbench.fingerprint import remember_source
+from fslbench.support.sources import remember_source
 
 
 class Backbone(nn.Module):
@@ -14,7 +16,8 @@ class Backbone(nn.Module):
     name: ClassVar[str]
     frozen: ClassVar[bool] = False  # pretrained elsewhere, and never trained here
     outside_data: ClassVar[bool] = False  # whether tables mark it as having seen other images
-    weights_id: ClassVar[str] = ""  # changes when pretrained weights do
+    input_files: ClassVar[Sequence[Path | str]] = ()  # what it reads, such as a checkpoint
+    weights_id: ClassVar[str] = ""  # names pretrained weights that come from no local file
     # The input that it expects. None leaves the choice to the dataset.
     image_size: ClassVar[int | None] = None
     channels: ClassVar[int | None] = None

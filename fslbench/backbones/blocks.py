@@ -9,6 +9,7 @@ from torch.nn import functional
 
 Moments = tuple[Tensor, Tensor]  # each channel's mean and variance
 FEW_CHANNELS = 3
+LARGEST_UNSTRIDED_IMAGE = 48
 
 
 class Norm(nn.BatchNorm2d):
@@ -48,6 +49,11 @@ class ConvBlock(nn.Module):
         self.conv = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False)
         self.norm = Norm(outputs)
         self.pooled = pool
+
+    @classmethod
+    def stem(cls, channels: int, outputs: int, size: int) -> "ConvBlock":
+        """A pooled first block, which also strides over large images to spare the CPU."""
+        return cls(channels, outputs, pool=True, stride=2 if size > LARGEST_UNSTRIDED_IMAGE else 1)
 
     def forward(self, maps: Tensor) -> Tensor:
         conv = self.conv

@@ -6,12 +6,14 @@ from fslbench.backbones.base import Backbone
 from fslbench.backbones.blocks import ConvBlock
 
 
-class ResidualBlock(ConvBlock):
-    def __init__(self, width: int) -> None:
-        super().__init__(width, width)
+class Residual(nn.Sequential):
+    """Some blocks of one width, whose input is added to their output."""
+
+    def __init__(self, width: int, blocks: int = 1) -> None:
+        super().__init__(*(ConvBlock(width, width) for _ in range(blocks)))
 
     def forward(self, maps: Tensor) -> Tensor:
-        return maps + super().forward(maps)
+        return maps + super().forward(maps)  # type: ignore[no-untyped-call]
 
 
 class Conv4(Backbone):
@@ -37,11 +39,11 @@ class Small(Backbone):
     def build(self, channels: int, size: int) -> nn.Module:
         first, second, third, fourth, last = (self.maps_at_first * 2**level for level in range(5))
         return nn.Sequential(
-            ConvBlock(channels, first, pool=True, stride=2 if size > 48 else 1),
+            ConvBlock.stem(channels, first, size),
             ConvBlock(first, second, pool=True),
-            ResidualBlock(second),
+            Residual(second),
             ConvBlock(second, third, pool=True),
-            ResidualBlock(third),
+            Residual(third),
             ConvBlock(third, fourth),
             ConvBlock(fourth, last, kernel=1),
         )
@@ -52,3 +54,19 @@ class Wide(Small):
 
     name = "wide"
     maps_at_first = 64
+
+
+class Deep(Backbone):
+    """Eight layers and 768 features, with most of the work on small maps. It suits 84 px."""
+
+    name = "deep"
+
+    def build(self, channels: int, size: int) -> nn.Module:
+        return nn.Sequential(
+            ConvBlock.stem(channels, 32, size),
+            ConvBlock(32, 128, pool=True),
+            Residual(128, blocks=2),
+            ConvBlock(128, 256, pool=True),
+            Residual(256, blocks=2),
+            ConvBlock(256, 768, kernel=1),
+        )

@@ -9,9 +9,9 @@ from torch import nn
 
 from fslbench.backbones.base import Backbone
 from fslbench.data.download import is_offline
-from fslbench.errors import UserError, unknown
-from fslbench.registry import Registry
-from fslbench.weights import weights_digest
+from fslbench.plugin.registry import Registry
+from fslbench.support.errors import UserError, unknown
+from fslbench.tensors.weights import weights_digest
 
 PREFIX = "timm:"
 

@@ -1,4 +1,4 @@
-"""Residual networks: those of the few-shot literature, and one sized for a CPU."""
+"""The residual networks of the few-shot literature."""
 
 from collections import OrderedDict
 from itertools import pairwise
@@ -7,7 +7,6 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from fslbench.backbones.base import Backbone
-from fslbench.backbones.blocks import ConvBlock
 
 SLOPE = 0.1
 
@@ -58,28 +57,3 @@ class ResNet18(Backbone):
         if channels != 3:
             layers["conv1"] = nn.Conv2d(channels, 64, 7, stride=2, padding=3, bias=False)
         return nn.Sequential(layers)
-
-
-class _Pair(nn.Module):
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.body = nn.Sequential(ConvBlock(width, width), ConvBlock(width, width))
-
-    def forward(self, maps: Tensor) -> Tensor:
-        return maps + self.body(maps)
-
-
-class Deep(Backbone):
-    """Eight layers and 768 features, with most of the work on small maps. It suits 84 px."""
-
-    name = "deep"
-
-    def build(self, channels: int, size: int) -> nn.Module:
-        return nn.Sequential(
-            ConvBlock(channels, 32, pool=True, stride=2 if size > 48 else 1),
-            ConvBlock(32, 128, pool=True),
-            _Pair(128),
-            ConvBlock(128, 256, pool=True),
-            _Pair(256),
-            ConvBlock(256, 768, kernel=1),
-        )

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from fslbench.errors import UserError
+from fslbench.support.errors import UserError
 
 Results = Annotated[Path, Option(metavar="DIR", help="The folder of result records.")]
 Plugins = Annotated[
@@ -18,6 +18,8 @@ Plugins = Annotated[
 Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")]
 Backbone = Annotated[str | None, Option(help="See `fslbench list backbones`.")]
+Pretraining = Annotated[str | None, Option(help="See `fslbench list pretrainings`.")]
+Recipe = Annotated[str, Option(metavar="smoke|fast|paper", help="How to train.")]
 Settings = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a method's option.")
 ]

@@ -9,26 +9,58 @@ from typer import Argument, Option
 import fslbench
 from fslbench.cli import arguments as shared
 from fslbench.cli.arguments import pairs, print_json, quiet_stdout
-from fslbench.errors import UserError
+from fslbench.support.errors import UserError
 
 
 def list_(
-    kind: Annotated[str, Argument(metavar="methods|datasets|backbones|figures|suites")],
-    name: Annotated[str | None, Argument(help="A method, to list its options.")] = None,
+    kind: Annotated[
+        str, Argument(metavar="methods|pretrainings|datasets|backbones|figures|suites")
+    ],
+    name: Annotated[str | None, Argument(help="A method or a pretraining.")] = None,
+    dataset: shared.Dataset = "glyphs",
+    source: shared.Source = None,
+    split: shared.Split = None,
+    ways: shared.Ways = 5,
+    shots: shared.Shots = 1,
+    queries: shared.Queries = 15,
+    protocol: shared.Protocol = None,
+    recipe: shared.Recipe = "fast",
+    backbone: shared.Backbone = None,
+    pretraining: shared.Pretraining = None,
     plugins: shared.Plugins = None,
     json: shared.Json = False,
 ) -> None:
-    """List what is installed."""
+    """List what is installed, or NAME's options with the values that `run` gives them."""
     from tabulate import tabulate
 
-    from fslbench.catalogue import catalogue
+    from fslbench.cli.catalogue import catalogue, options_in_a_run
 
     with quiet_stdout():
-        entries = catalogue(kind, name, plugins or ())
+        if name is None:
+            heading, entries = "", catalogue(kind, plugins or ())
+        else:
+            heading, entries = options_in_a_run(
+                kind,
+                name,
+                dataset=dataset,
+                source=source,
+                split=split,
+                ways=ways,
+                shots=shots,
+                queries=queries,
+                protocol=pairs("--protocol", protocol),
+                recipe=recipe,
+                backbone=backbone,
+                pretraining=pretraining,
+                plugins=plugins,
+            )
     if json:
         print_json(entries)
     else:
-        print(tabulate([entry.values() for entry in entries], (), "plain", disable_numparse=True))
+        listing = tabulate(
+            [entry.values() for entry in entries], (), "plain", disable_numparse=True
+        )
+        print(f"{heading}\n\n{listing}".strip())
 
 
 def data(
@@ -89,7 +121,7 @@ def cache(
     from rich.filesize import decimal
     from tabulate import tabulate
 
-    from fslbench.cache import KINDS, cache_root
+    from fslbench.support.cache import KINDS, cache_root
 
     if clear:
         print(f"Freed {decimal(fslbench.clear_cache(kinds or KINDS))}.")

@@ -6,10 +6,10 @@ import sys
 
 import typer
 
-from fslbench.cli import inspecting, reporting, running
-from fslbench.console import say
-from fslbench.errors import UserError, explained
+from fslbench.cli import inspecting, reporting, training
 from fslbench.process import tune_allocator
+from fslbench.support.console import say
+from fslbench.support.errors import UserError, explained
 
 app = typer.Typer(
     help="Is this few-shot method really better than that one?",
@@ -19,7 +19,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for command in (
-    *(running.run, running.sweep, running.predict, running.check),
+    *(training.run, training.sweep, training.predict, training.check),
     *(reporting.table, reporting.compare, reporting.report, reporting.plot),
     *(inspecting.list_, inspecting.data, inspecting.episodes, inspecting.cache),
 ):

@@ -7,9 +7,9 @@ import zlib
 from collections.abc import Callable, Sequence
 from pathlib import Path, PureWindowsPath
 
-from fslbench.console import say
 from fslbench.data.listing import Listing
-from fslbench.errors import UserError
+from fslbench.support.console import say
+from fslbench.support.errors import UserError
 
 SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 MAX_BYTES = 200 * 2**30

@@ -7,10 +7,10 @@ from typing import Any
 
 from fslbench.data.archives import Archives, is_archive
 from fslbench.data.download import Download
-from fslbench.data.layouts import arrays, folders, tables
+from fslbench.data.layouts import arrays, folders, tabular
 from fslbench.data.listing import Listing
-from fslbench.errors import UserError
-from fslbench.files import name_of_dataset
+from fslbench.support.errors import UserError
+from fslbench.support.files import name_of_dataset
 
 SEARCH_DEPTH = 3
 
@@ -43,8 +43,8 @@ class Dataset:
     def read(self, folder: Path) -> Listing | None:
         """The examples in this folder, or None if the dataset is not right there."""
         parquet = [Path(file) for file in folders.files_in(folder, ".parquet")]
-        lists = tables.image_lists_in(folder)
-        listing = tables.read_image_lists(lists) or tables.read_parquet(parquet)
+        lists = tabular.image_lists_in(folder)
+        listing = tabular.read_image_lists(lists) or tabular.read_parquet(parquet)
         if listing and lists and _only_repeats_folders(listing):
             return folders.read_class_folders(folder)
         return listing or folders.read_class_folders(folder)
@@ -54,9 +54,9 @@ class Dataset:
         suffix = file.suffix.lower()
         if suffix in arrays.FEATURE_SUFFIXES:
             return arrays.read_features(file)
-        if suffix in tables.CSV_SUFFIXES:
-            return tables.read_image_lists([file])
-        return tables.read_parquet([file]) if suffix == ".parquet" else None
+        if suffix in tabular.CSV_SUFFIXES:
+            return tabular.read_image_lists([file])
+        return tabular.read_parquet([file]) if suffix == ".parquet" else None
 
     def owns(self, name: str) -> bool:
         """Whether an archive of this name, met while searching a folder, is the dataset's."""

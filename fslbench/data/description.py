@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw
 
-from fslbench.cache import cached_folder
 from fslbench.data.loading import Data, find_dataset, load, preprocessing_for
-from fslbench.errors import UserError, listed
-from fslbench.files import replacing
-from fslbench.fingerprint import digest
-from fslbench.registry import Registry
-from fslbench.request import Protocol
+from fslbench.plugin.registry import Registry
+from fslbench.specs.request import Protocol
+from fslbench.support.cache import cached_folder
+from fslbench.support.errors import UserError, listed
+from fslbench.support.files import replacing
+from fslbench.support.fingerprint import digest
 
 SHEET_CLASSES, SHEET_IMAGES, SHEET_CELL, SHEET_MARGIN = 8, 10, 64, 200
 SHEET = "contact-sheet.png"

@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from fslbench.cache import cached_folder
-from fslbench.console import progress, say, warn
-from fslbench.errors import UserError
-from fslbench.fingerprint import digest
+from fslbench.support.cache import cached_folder
+from fslbench.support.console import progress, say, warn
+from fslbench.support.errors import UserError
+from fslbench.support.fingerprint import digest
 
 TIMEOUT_SECONDS = 30
 

@@ -12,7 +12,8 @@ from PIL import Image, ImageDraw, ImageFont, ImageOps
 from fslbench.data.dataset import Dataset
 from fslbench.data.listing import Example, Listing
 from fslbench.data.named import CHARACTER_MEAN, CHARACTER_STD
-from fslbench.fingerprint import digest, source_digest
+from fslbench.support.fingerprint import digest
+from fslbench.support.sources import source_digest
 
 FONTS = [
     f"DejaVu{family}{style}.ttf"

@@ -6,21 +6,21 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fslbench.cache import entry_path
-from fslbench.console import warn
 from fslbench.data.dataset import Dataset, OwnFiles, OwnPairs
 from fslbench.data.decoding import Preprocessing
 from fslbench.data.download import fetch
+from fslbench.data.image_store import Store, open_store
 from fslbench.data.listing import Listing
 from fslbench.data.parts import Part
 from fslbench.data.splits import PARTS, Split, implied_split, read_split
-from fslbench.data.store import Store, open_store
-from fslbench.errors import UserError, blaming, listed, unknown
-from fslbench.files import replacing
-from fslbench.fingerprint import digest
-from fslbench.registry import Registry
-from fslbench.request import Protocol
-from fslbench.results.record import AUTOMATIC, GIVEN
+from fslbench.plugin.registry import Registry
+from fslbench.specs.request import Protocol
+from fslbench.specs.spec import AUTOMATIC, GIVEN
+from fslbench.support.cache import entry_path
+from fslbench.support.console import warn
+from fslbench.support.errors import UserError, blaming, listed, unknown
+from fslbench.support.files import replacing
+from fslbench.support.fingerprint import digest
 
 if TYPE_CHECKING:
     from fslbench.backbones.base import Backbone

@@ -7,11 +7,11 @@ from typing import ClassVar
 
 from fslbench.data.dataset import Dataset
 from fslbench.data.download import Download
-from fslbench.data.layouts import folders, packed, tables
+from fslbench.data.layouts import folders, packed, tabular
 from fslbench.data.listing import Example, Listing
 from fslbench.data.splits import read_split
-from fslbench.errors import UserError
-from fslbench.files import read_text
+from fslbench.support.errors import UserError
+from fslbench.support.files import read_text
 
 # Ink on white paper.
 CHARACTER_MEAN, CHARACTER_STD = (0.92,), (0.22,)
@@ -83,7 +83,9 @@ class Cifar100(Standard):
     )
 
     def read(self, folder: Path) -> Listing | None:
-        parquet = tables.read_parquet([Path(file) for file in folders.files_in(folder, ".parquet")])
+        parquet = tabular.read_parquet(
+            [Path(file) for file in folders.files_in(folder, ".parquet")]
+        )
         if parquet is None:
             return packed.read_cifar(folder, self.classes) or super().read(folder)
         # Bare numbers are alphabetical positions, and Hugging Face's copy misspells one class.
@@ -168,7 +170,7 @@ class MiniImageNet(Standard):
         # Lists come before folders: they may pick 600 images a class out of all of ImageNet.
         lists = [Path(file) for file in folders.files_in(folder, ".csv")]
         lists = [path for path in lists if path.stem in ("train", "val", "test")]
-        listing = tables.read_image_lists([path for path in lists if self._lists_ours(path)])
+        listing = tabular.read_image_lists([path for path in lists if self._lists_ours(path)])
         return listing or super().read(folder)
 
     def _lists_ours(self, path: Path) -> bool:

@@ -6,8 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from fslbench.data.store import Store
-from fslbench.fingerprint import digest
+from fslbench.data.image_store import Store
+from fslbench.support.fingerprint import digest
 
 
 class Part:

@@ -7,8 +7,8 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from fslbench.errors import UserError
-from fslbench.files import read_lines, read_text
+from fslbench.support.errors import UserError
+from fslbench.support.files import read_lines, read_text
 
 DELIMITERS = ",;\t"
 LINES_ABOVE_HEADER = 20

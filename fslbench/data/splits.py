@@ -9,13 +9,13 @@ from itertools import combinations
 from pathlib import Path
 from typing import Any
 
-from fslbench.data.layouts.tables import COLUMNS, CSV_SUFFIXES, PART_COLUMN, part_named
+from fslbench.data.image_store import class_name
+from fslbench.data.layouts.tabular import COLUMNS, CSV_SUFFIXES, PART_COLUMN, part_named
 from fslbench.data.sheets import read_rows
-from fslbench.data.store import class_name
-from fslbench.errors import UserError, listed
-from fslbench.files import read_text
-from fslbench.fingerprint import digest
-from fslbench.results.record import AUTOMATIC, GIVEN
+from fslbench.specs.spec import AUTOMATIC, GIVEN
+from fslbench.support.errors import UserError, listed
+from fslbench.support.files import read_text
+from fslbench.support.fingerprint import digest
 
 PARTS = ("train", "val", "test")
 FEWEST_TEST_CLASSES = 5

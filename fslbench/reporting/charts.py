@@ -31,28 +31,29 @@ def chart_style() -> Iterator[None]:
         yield
 
 
-def interval_chart(column: Sequence[Score]) -> bytes:
+def interval_chart(scores: Sequence[Score]) -> bytes:
     with chart_style():
-        figure = Figure(figsize=(8, 0.7 + 0.24 * len(column)))
+        figure = Figure(figsize=(8, 0.7 + 0.24 * len(scores)))
         axes = figure.subplots()
-        for place, score in enumerate(column):
+        for place, score in enumerate(scores):
             colour = HIGHLIGHTED if score.best else MUTED
             axes.errorbar(
                 score.accuracy.mean, place, xerr=score.accuracy.ci95, fmt="o", color=colour
             )
-        axes.set_yticks(range(len(column)), [_name(score) for score in column])
-        axes.set(xlabel="Accuracy (%), with its 95% interval", ylim=(len(column) - 0.5, -0.5))
+        axes.set_yticks(range(len(scores)), [_name(score) for score in scores])
+        axes.set(xlabel="Accuracy (%), with its 95% interval", ylim=(len(scores) - 0.5, -0.5))
         axes.grid(axis="x", alpha=0.3)
         return _svg(figure)
 
 
-def learning_curves(column: Sequence[Score]) -> bytes | None:
+def learning_curves(scores: Sequence[Score]) -> bytes | None:
     """Validation accuracy and loss, in a pair of panels for each kind of stage."""
     stages: dict[str, dict[str, tuple[str, Any]]] = {}
-    for score in column:
-        for stage in score.row.cells[score.setting][0].stages:
+    for score in scores:
+        for stage in score.row.cells[score.column][0].stages:
             # A stage that several methods share is drawn once.
-            name = score.row.backbone if stage.name == "pretraining" else _name(score)
+            backbone = f"{score.row.backbone}, {score.row.pretraining}"
+            name = backbone if stage.name == "pretraining" else _name(score)
             stages.setdefault(stage.name, {})[repr(stage.points)] = name, stage
     if not stages:
         return None

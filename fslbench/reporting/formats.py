@@ -11,7 +11,7 @@ from typing import Any
 
 from tabulate import tabulate
 
-from fslbench.reporting.layout import LEADING_HEADINGS, Cell, Table
+from fslbench.reporting.layout import Cell, Table
 
 _LATEX = {
     **{character: "\\" + character for character in "&%$#_{}"},
@@ -47,7 +47,7 @@ def as_text(table: Table) -> str:
     ]
     lines = [top.splitlines() for top in tops]
     height = max(map(len, lines))
-    headings = ["\n" * height + heading for heading in LEADING_HEADINGS] + [
+    headings = ["\n" * height + heading for heading in table.leading] + [
         "\n".join([*top, *[""] * (height - len(top)), own])
         for top, (_, own) in zip(lines, table.headings, strict=True)
     ]
@@ -60,7 +60,7 @@ def as_markdown(table: Table) -> str:
     def escape(text: str) -> str:
         return re.sub(r"([\\`*_\[\]<>|~&$#!@])", r"\\\1", one_line(text))
 
-    headings = [*LEADING_HEADINGS, *(escape(f"{top}, {own}") for top, own in table.headings)]
+    headings = [*table.leading, *(escape(f"{top}, {own}") for top, own in table.headings)]
     grid = tabulate(_written(table, escape, "**{}**"), headings, "github", disable_numparse=True)
     return "\n".join([grid, "", *map(escape, table.notes)])
 
@@ -72,7 +72,7 @@ def as_latex(table: Table) -> str:
     def line(cells: Iterable[str]) -> str:
         return " & ".join(cells) + r" \\"
 
-    tops, rules, column = [], [], len(LEADING_HEADINGS) + 1
+    tops, rules, column = [], [], len(table.leading) + 1
     for title, span in dataset_spans(table):
         stacked = r"\\".join(map(escape, title.split(", ")))
         tops.append(rf"\multicolumn{{{span}}}{{c}}{{\shortstack{{{stacked}}}}}")
@@ -84,11 +84,11 @@ def as_latex(table: Table) -> str:
     return "\n".join(
         [
             r"% Needs \usepackage{booktabs}.",
-            rf"\begin{{tabular}}{{{'l' * len(LEADING_HEADINGS)}{'c' * len(table.headings)}}}",
+            rf"\begin{{tabular}}{{{'l' * len(table.leading)}{'c' * len(table.headings)}}}",
             r"\toprule",
-            line([""] * len(LEADING_HEADINGS) + tops),
+            line([""] * len(table.leading) + tops),
             " ".join(rules),
-            line([*LEADING_HEADINGS, *(escape(own) for _, own in table.headings)]),
+            line([*table.leading, *(escape(own) for _, own in table.headings)]),
             r"\midrule",
             *body,
             r"\bottomrule",
@@ -148,32 +148,32 @@ def _written(table: Table, escape: Callable[[str], str], bold: str) -> list[list
 
 def _entries(table: Table) -> Iterator[dict[str, Any]]:
     """One entry for each filled cell, for programs to read."""
-    for setting, column in table.scores.items():
-        for score in column:
+    for column, scores in table.scores.items():
+        for score in scores:
             row, gap = score.row, score.gap
             yield {
                 **{f.name: getattr(row, f.name) for f in fields(row) if f.name != "cells"},
-                **setting._asdict(),
+                **column._asdict(),
                 "accuracy": score.accuracy.mean,
                 "ci95": score.accuracy.ci95,
                 "best": score.best,
                 "seeds": score.seeds,
-                "outdated": setting in row.outdated,
+                "outdated": column in row.outdated,
                 "published": None,
                 **({"difference": gap.mean, "difference_ci95": gap.ci95} if gap else {}),
                 **({"worst": score.worst} if "worst" in table.extras else {}),
                 "training_seconds": score.training_seconds,
                 "episode_seconds": score.episode_seconds,
-                "runs": [record.id for record in row.cells[setting]],
+                "runs": [record.id for record in row.cells[column]],
             }
     for published in table.published:
-        for setting, figure in published.figures.items():
+        for column, figure in published.figures.items():
             yield {
                 "method": published.method,
                 "backbone": published.backbone,
                 "transductive": published.transductive,
                 "outside_data": published.outside_data,
-                **{key: getattr(setting, key) for key in ("dataset", "ways", "shots")},
+                **{key: getattr(column, key) for key in ("dataset", "ways", "shots")},
                 "accuracy": figure.accuracy,
                 "ci95": figure.ci95,
                 "published": published.source,

@@ -6,14 +6,15 @@ from pathlib import Path
 
 import jinja2
 
-from fslbench.errors import UserError
-from fslbench.files import replacing
 from fslbench.reporting.charts import interval_chart, learning_curves
 from fslbench.reporting.formats import dataset_spans
-from fslbench.reporting.layout import EXTRAS, LEADING_HEADINGS, Score, Table, with_interval
-from fslbench.results.grouping import arrange, spelled
+from fslbench.reporting.layout import EXTRAS, Score, Table, with_interval
+from fslbench.results.grouping import arrange
 from fslbench.results.statistics import LEVEL, difference, holm
 from fslbench.results.store import ResultStore
+from fslbench.specs.values import spelled
+from fslbench.support.errors import UserError
+from fslbench.support.files import replacing
 
 MOST_ROWS_IN_A_MATRIX = 25
 
@@ -38,7 +39,6 @@ def report(results: Path | str = "results", output: Path | str = "report.html") 
     page = environment.get_template("report.html.jinja").render(
         tables=tables,
         records=sorted(records, key=lambda record: (record.method, record.dataset, record.shots)),
-        leading=LEADING_HEADINGS,
         dataset_spans=dataset_spans,
         ranked=lambda column: sorted(column, key=lambda score: -score.accuracy.mean),
         most_rows=MOST_ROWS_IN_A_MATRIX,
@@ -54,7 +54,7 @@ def report(results: Path | str = "results", output: Path | str = "report.html") 
 
 def _matrix(column: list[Score]) -> list[list[tuple[str, str]]]:
     """Row minus column as text, and "better" or "worse" where that is significant."""
-    scores = [score.row.scores(score.setting) for score in column]
+    scores = [score.row.scores(score.column) for score in column]
     pairs = [(row, other) for row in range(len(column)) for other in range(row)]
     gaps = [difference(scores[row], scores[other]) for row, other in pairs]
     p_values = holm([1 if gap.p_value is None else gap.p_value for gap in gaps])

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from fslbench.results.grouping import USUAL_QUERIES, Grid, Setting
-from fslbench.results.record import AUTOMATIC, GIVEN
+from fslbench.results.grouping import USUAL_QUERIES, Column, Grid
+from fslbench.specs.spec import AUTOMATIC, GIVEN
 
 FIGURES = Path(__file__).with_name("published.csv")
 
@@ -24,7 +24,11 @@ class PublishedRow:
     backbone: str
     transductive: bool
     outside_data: bool
-    figures: dict[Setting, PublishedFigure] = field(default_factory=dict)
+    figures: dict[Column, PublishedFigure] = field(default_factory=dict)
+
+    @property
+    def title(self) -> str:
+        return self.method
 
     @property
     def origin(self) -> str:
@@ -33,35 +37,35 @@ class PublishedRow:
 
 def published_rows(grid: Grid) -> list[PublishedRow]:
     """Rows for the complete benchmarks in a table. A partial copy never gets any."""
-    settings = [
-        setting
-        for setting in grid.settings
-        if (setting.partial, setting.on, setting.protocol) == (False, "test", "{}")
-        and setting.split not in (AUTOMATIC, GIVEN)  # A user's folder, whatever it is called.
+    columns = [
+        column
+        for column in grid.columns
+        if (column.partial, column.on, column.protocol) == (False, "test", "{}")
+        and column.split not in (AUTOMATIC, GIVEN)  # A user's folder, whatever it is called.
     ]
     rows: dict[tuple[str, ...], PublishedRow] = {}
     with FIGURES.open(encoding="utf-8", newline="") as file:
         entries = list(csv.DictReader(file))
-    for setting in settings:
+    for column in columns:
         for entry in entries:
-            ours = {"dataset": setting.dataset, "ways": setting.ways, "shots": setting.shots}
+            ours = {"dataset": column.dataset, "ways": column.ways, "shots": column.shots}
             if any(entry[key] != str(value) for key, value in ours.items()):
                 continue
             names = (entry["source"], entry["method"], entry["backbone"])
             marks = ("transductive" in entry["marks"], "outside" in entry["marks"])
             row = rows.setdefault((*names, entry["marks"]), PublishedRow(*names, *marks))
             ci95 = float(entry["ci95"]) if entry["ci95"] else None
-            differences = _differences(entry, setting, grid)
-            row.figures[setting] = PublishedFigure(float(entry["accuracy"]), ci95, differences)
+            differences = _differences(entry, column, grid)
+            row.figures[column] = PublishedFigure(float(entry["accuracy"]), ci95, differences)
     return list(rows.values())
 
 
-def _differences(entry: dict[str, str], setting: Setting, grid: Grid) -> str:
-    sizes = {row.cells[setting][0].image_size for row in grid.rows if setting in row.cells}
+def _differences(entry: dict[str, str], column: Column, grid: Grid) -> str:
+    sizes = {row.cells[column][0].image_size for row in grid.rows if column in row.cells}
     size = entry["image_size"]
     differences = {
-        f"split {entry['split'] or 'not stated'}": entry["split"] != setting.split,
+        f"split {entry['split'] or 'not stated'}": entry["split"] != column.split,
         f"{size} px images" if size else "image size not stated": sizes != {int(size or 0)},
-        "another number of queries": setting.queries != USUAL_QUERIES,
+        "another number of queries": column.queries != USUAL_QUERIES,
     }
     return ", ".join(text for text, applies in differences.items() if applies)

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from fslbench.console import say
-from fslbench.errors import UserError, unknown
 from fslbench.reporting.formats import FORMATS
 from fslbench.reporting.layout import EXTRAS, Table
 from fslbench.reporting.published import published_rows
@@ -12,6 +10,8 @@ from fslbench.results.grouping import Grid, Row, arrange
 from fslbench.results.record import Record
 from fslbench.results.selectors import only_row, select
 from fslbench.results.store import ResultStore
+from fslbench.support.console import say
+from fslbench.support.errors import UserError, unknown
 
 
 def table(
@@ -57,7 +57,7 @@ def _filtered(
     records: list[Record], datasets: Sequence[str], suite: Path | str | None, recipe: str | None
 ) -> list[Record]:
     if suite:
-        from fslbench.sweeps.suite import load_suite
+        from fslbench.suites.suite import load_suite
 
         records = load_suite(suite, recipe).select(records)
     elif recipe:

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from fslbench.errors import UserError
-from fslbench.results.grouping import Row, Setting, arrange
+from fslbench.results.grouping import Column, Row, arrange
+from fslbench.results.record import Record
 from fslbench.results.selectors import only_row, select
 from fslbench.results.statistics import LEVEL, as_matrix, difference
 from fslbench.results.store import ResultStore
+from fslbench.support.errors import UserError
 
 SEEDS_FOR_A_VERDICT_ON_METHODS = 3
 
@@ -35,9 +36,12 @@ class Comparison:
 
 def compare(first: str, second: str, results: Path | str = "results") -> list[Comparison]:
     """Compare what two selectors name, in every setting that both have run."""
-    records = ResultStore(results).records()
+    return compare_among(ResultStore(results).records(), first, second)
+
+
+def compare_among(records: Sequence[Record], first: str, second: str) -> list[Comparison]:
     sides = [select(records, selector) for selector in (first, second)]
-    firsts, seconds = (sorted({Setting.of(record) for record in side}) for side in sides)
+    firsts, seconds = (sorted({Column.of(record) for record in side}) for side in sides)
     # Failing a shared setting, equal episodes still pair: one side may have trained elsewhere.
     pairs = [(setting, setting) for setting in firsts if setting in seconds] or [
         (ours, theirs) for ours in firsts for theirs in seconds if ours.pairs_with(theirs)
@@ -57,7 +61,7 @@ def compare(first: str, second: str, results: Path | str = "results") -> list[Co
     return comparisons
 
 
-def _compare_rows(first: Row, second: Row, pair: tuple[Setting, Setting], title: str) -> Comparison:
+def _compare_rows(first: Row, second: Row, pair: tuple[Column, Column], title: str) -> Comparison:
     setting, ours, theirs = pair[0], first.scores(pair[0]), second.scores(pair[1])
     gap = difference(ours, theirs)
     by_episode = (as_matrix(ours).mean(0) - as_matrix(theirs).mean(0)).round(9)
@@ -111,10 +115,10 @@ def _caveats(first: Row, second: Row) -> list[str]:
     ]
 
 
-def _why_unpaired(firsts: Sequence[Setting], seconds: Sequence[Setting]) -> str:
+def _why_unpaired(firsts: Sequence[Column], seconds: Sequence[Column]) -> str:
     """The differences between the two settings that come closest."""
     candidates = [
-        [(name, a, b) for name, a, b in zip(Setting._fields, first, second, strict=True) if a != b]
+        [(name, a, b) for name, a, b in zip(Column._fields, first, second, strict=True) if a != b]
         for first in firsts
         for second in seconds
     ]

@@ -2,21 +2,23 @@
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import partial
 from typing import Any, NamedTuple
 
-from fslbench.results.record import SETTINGS_LENGTH, Record
+from fslbench.results.record import Record
 from fslbench.results.statistics import Scores
+from fslbench.specs.spec import SETTINGS, SETTINGS_LENGTH, USUAL_PRETRAINING
+from fslbench.specs.values import spelled
 
 # These change the test episodes, so they make another column; the others make another row.
 EPISODE_PROTOCOL = ("imbalance", "reuse_images", "test_on", "test_split")
 USUAL_QUERIES, USUAL_EPISODES = 15, 600
 
 
-class Setting(NamedTuple):
-    """A column. Its runs were scored on the same episodes, so they can be paired."""
+class Column(NamedTuple):
+    """Runs that were scored on the same episodes, so that they can be paired."""
 
     dataset: str
     split: str
@@ -32,14 +34,20 @@ class Setting(NamedTuple):
     episodes_id: str
 
     @classmethod
-    def of(cls, record: Record) -> "Setting":
+    def of(cls, record: Record) -> "Column":
         protocol = {key: record.protocol[key] for key in EPISODE_PROTOCOL if key in record.protocol}
         values = cls(*(getattr(record, name) for name in cls._fields))
         return values._replace(protocol=json.dumps(protocol))
 
-    def pairs_with(self, other: "Setting") -> bool:
+    def pairs_with(self, other: "Column") -> bool:
         names = ("ways", "shots", "queries", "episodes", "episodes_id")
         return all(getattr(self, name) == getattr(other, name) for name in names)
+
+
+# The settings that name a row. Those that name neither a row nor a column are details, which
+# are spelt out only where two runs of a cell differ in them.
+ROW_SETTINGS = ("method", "label", "backbone", "pretraining", "recipe", "outside_data")
+_DETAILS = sorted({*SETTINGS} - {*ROW_SETTINGS, *Column._fields, "seed", "options"})
 
 
 @dataclass(eq=False)
@@ -49,11 +57,13 @@ class Row:
     method: str
     label: str | None
     backbone: str
+    pretraining: str | None
     recipe: str
-    conditions: str  # whatever else sets the row apart
-    transductive: bool
     outside_data: bool
-    cells: dict[Setting, list[Record]] = field(default_factory=dict)
+    transductive: bool
+    conditions: str  # whatever else sets the row apart
+    cells: dict[Column, list[Record]] = field(default_factory=dict)
+    outdated: set[Column] = field(default_factory=set)  # they ran other code than the newest run
 
     @property
     def title(self) -> str:
@@ -62,104 +72,120 @@ class Row:
 
     @property
     def full_title(self) -> str:
-        return f"{self.title} [{self.backbone}, {self.recipe}]"
+        pretraining = (
+            "" if self.pretraining in (None, USUAL_PRETRAINING) else f"{self.pretraining}, "
+        )
+        return f"{self.title} [{self.backbone}, {pretraining}{self.recipe}]"
 
-    @cached_property
-    def outdated(self) -> set[Setting]:
-        """The cells that ran other code than the row's newest run."""
-        newest = max((run for runs in self.cells.values() for run in runs), key=_age).source_id
-        return {setting for setting, runs in self.cells.items() if runs[0].source_id != newest}
-
-    def scores(self, setting: Setting) -> Scores:
-        return {record.seed: record.episode_accuracies for record in self.cells[setting]}
+    def scores(self, column: Column) -> Scores:
+        return {record.seed: record.episode_accuracies for record in self.cells[column]}
 
 
 @dataclass(frozen=True)
 class Grid:
     rows: list[Row]
-    settings: list[Setting]
+    columns: list[Column]
     superseded: int  # records of older source code, which are not shown
+    retrained: list[Record]  # earlier trainings of the runs shown, which ended with other weights
 
-    def dataset_title(self, setting: Setting) -> str:
+    def dataset_title(self, column: Column) -> str:
         """The heading above a group of shot counts, with all that tells it from the others."""
-        protocol = json.loads(setting.protocol)
-        title = f"{setting.dataset} ({setting.split})"
+        protocol = json.loads(column.protocol)
+        title = f"{column.dataset} ({column.split})"
         if "test_on" in protocol:
             title += f" → {protocol.pop('test_on')} ({protocol.pop('test_split', '')})"
-        kin = {other.data_id for other in self.settings if other[:6] == setting[:6]}
+        kin = {other.data_id for other in self.columns if other[:6] == column[:6]}
         marks = {
-            "generated demo set": setting.generated,
-            "partial copy": setting.partial,
-            "validation classes": setting.on == "val",
-            f"data {setting.data_id[:6]}": len(kin) > 1,
+            "generated demo set": column.generated,
+            "partial copy": column.partial,
+            "validation classes": column.on == "val",
+            f"data {column.data_id[:6]}": len(kin) > 1,
             spelled(protocol): protocol,
-            f"{setting.ways}-way": True,
-            f"{setting.queries} queries": setting.queries != USUAL_QUERIES,
+            f"{column.ways}-way": True,
+            f"{column.queries} queries": column.queries != USUAL_QUERIES,
         }
         return ", ".join([title, *(mark for mark, applies in marks.items() if applies)])
 
-    def shots_title(self, setting: Setting) -> str:
-        title = f"{setting.shots}-shot"
-        if setting.episodes != USUAL_EPISODES:
-            title += f", {setting.episodes} episode{'s' * (setting.episodes > 1)}"
-        if sum(other[:-1] == setting[:-1] for other in self.settings) > 1:
-            title += f", episodes {setting.episodes_id[:6]}"
+    def shots_title(self, column: Column) -> str:
+        title = f"{column.shots}-shot"
+        if column.episodes != USUAL_EPISODES:
+            title += f", {column.episodes} episode{'s' * (column.episodes > 1)}"
+        if sum(other[:-1] == column[:-1] for other in self.columns) > 1:
+            title += f", episodes {column.episodes_id[:6]}"
         return title
 
-    def title(self, setting: Setting) -> str:
-        return f"{self.dataset_title(setting)}, {self.shots_title(setting)}"
+    def title(self, column: Column) -> str:
+        return f"{self.dataset_title(column)}, {self.shots_title(column)}"
 
 
-def spelled(values: Mapping[str, Any]) -> str:
-    """Options as a user would type them."""
-    return ", ".join(
-        f"{key}={value if isinstance(value, str) else json.dumps(value)}"
-        for key, value in sorted(values.items())
-    )
-
-
-def arrange(records: Iterable[Record]) -> Grid:
-    current, superseded = [], 0
-    for versions in _grouped(records, _everything_but_source):
-        current.append(max(versions, key=_age))
-        superseded += len({record.source_id for record in versions}) - 1
+def arrange(records: Sequence[Record]) -> Grid:
+    """Records come from the oldest to the newest, as the store gives them."""
+    current: list[Record] = []
+    retrained: list[Record] = []
+    superseded = 0
+    for versions in _versions_of_each_run(records):
+        newest, *earlier = {_provenance(record): record for record in reversed(versions)}.values()
+        same_code = [
+            record for record in earlier if _provenance(record)[0] == _provenance(newest)[0]
+        ]
+        current.append(versions[-1])
+        retrained += same_code
+        superseded += len(earlier) - len(same_code)
     rows: dict[tuple[Any, ...], Row] = {}
-    for cell in _grouped(current, lambda record: (_row_key(record, {}), Setting.of(record))):
-        setting, kept = Setting.of(cell[0]), _without_earlier_forms(cell)
-        superseded += len(cell) - len(kept)
-        for differences, runs in _variants(kept):
+    for cell in _grouped(current, lambda record: (_row_key(record, {}), Column.of(record))):
+        column = Column.of(cell[0])
+        for differences, runs in _variants(cell):
             key = _row_key(runs[0], differences)
-            if key in rows and setting in rows[key].cells:  # An old default, and now an override.
+            if key in rows and column in rows[key].cells:  # An old default, and now an override.
                 key = _row_key(runs[0], differences | {"run": runs[0].id[:SETTINGS_LENGTH]})
-            rows.setdefault(key, Row(*key)).cells[setting] = runs
+            rows.setdefault(key, Row(*key)).cells[column] = sorted(runs, key=lambda run: run.seed)
+    place = {record.id: number for number, record in enumerate(records)}
+    for row in rows.values():
+        latest = max(
+            (run for runs in row.cells.values() for run in runs), key=lambda r: place[r.id]
+        )
+        row.outdated = {c for c, runs in row.cells.items() if runs[0].source_id != latest.source_id}
     ordered = sorted(rows.values(), key=lambda row: (row.method, row.full_title))
-    return Grid(ordered, sorted({setting for row in ordered for setting in row.cells}), superseded)
+    columns = sorted({column for row in ordered for column in row.cells})
+    return Grid(ordered, columns, superseded, retrained)
 
 
-def _everything_but_source(record: Record) -> tuple[Any, ...]:
-    settings = json.dumps([_details(record), record.protocol], sort_keys=True)
-    names = (record.method, record.label, record.backbone, record.recipe)
-    return *names, record.seed, Setting.of(record), settings
+def _versions_of_each_run(records: Iterable[Record]) -> Iterator[list[Record]]:
+    """Records are one run if they agree on what the user set and on all that each code has.
+
+    So a method may gain or lose an option, and still supersede its earlier results.
+    """
+
+    def place(record: Record) -> tuple[Any, ...]:
+        return *_names(record), record.seed, Column.of(record), spelled(record.protocol)
+
+    for rivals in _grouped(records, place):
+        if len(rivals) == 1:
+            yield rivals
+            continue
+        codes = _grouped(rivals, lambda record: record.source_id)
+        known = [{key for record in code for key in _details(record)} for code in codes]
+        yield from _grouped(rivals, partial(_details_among, set.intersection(*known)))
+
+
+def _details_among(common: set[str], record: Record) -> str:
+    kept = {k: v for k, v in _details(record).items() if k in common or k in record.overrides}
+    return json.dumps(kept, sort_keys=True)
+
+
+def _provenance(record: Record) -> tuple[tuple[str, str], str]:
+    """What a record was made from, and what its training came to."""
+    return (record.source_id, record.start_id), record.weights_id or record.model_id
+
+
+def _names(record: Record) -> tuple[Any, ...]:
+    return tuple(getattr(record, name) for name in ROW_SETTINGS)
 
 
 def _row_key(record: Record, differences: Mapping[str, Any]) -> tuple[Any, ...]:
     protocol = {k: v for k, v in record.protocol.items() if k not in EPISODE_PROTOCOL}
     conditions = spelled({**record.overrides, **protocol, **differences})
-    names = (record.method, record.label, record.backbone, record.recipe, conditions)
-    return (*names, record.transductive, record.outside_data)
-
-
-def _without_earlier_forms(cell: list[Record]) -> list[Record]:
-    """Drop each run that newer code repeated, with options added or removed but none changed."""
-    newest = {record.seed: record for record in sorted(cell, key=_age)}
-
-    def repeated(record: Record) -> bool:
-        if record.source_id == newest[record.seed].source_id:
-            return False
-        old, new = _details(record), _details(newest[record.seed])
-        return all(old[key] == new[key] for key in old.keys() & new.keys())
-
-    return [record for record in cell if not repeated(record)]
+    return *_names(record), record.transductive, conditions
 
 
 def _variants(cell: list[Record]) -> list[tuple[dict[str, Any], list[Record]]]:
@@ -182,15 +208,9 @@ def _variants(cell: list[Record]) -> list[tuple[dict[str, Any], list[Record]]]:
 
 
 def _details(record: Record) -> dict[str, Any]:
-    return record.options | {
-        "image_size": record.image_size,
-        "preprocessing": record.preprocessing_id[:6],
-        "protocol_version": record.protocol_version,
-    }
-
-
-def _age(record: Record) -> tuple[Any, ...]:
-    return record.created, record.id
+    details = {name: getattr(record, name) for name in _DETAILS}
+    details["preprocessing"] = details.pop("preprocessing_id")[:6]
+    return record.options | details
 
 
 def _grouped(records: Iterable[Record], key: Callable[[Record], Any]) -> Sequence[list[Record]]:

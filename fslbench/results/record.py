@@ -2,14 +2,14 @@
 
 import math
 from datetime import UTC, datetime
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, model_validator
 
+from fslbench.specs.spec import USUAL_PRETRAINING, Spec
+from fslbench.support.fingerprint import digest
+
 FORMAT = 1
-SETTINGS_LENGTH = 12  # the start of an id, which runs that differ only in source code share
-# The splits of a user's own data: made from a hash, or taken from the source's folders.
-AUTOMATIC, GIVEN = "auto", "given"
 
 
 class Point(BaseModel):
@@ -35,42 +35,22 @@ class History(BaseModel):
     points: list[Point]
 
 
-class Record(BaseModel):
-    """A run's settings, scores and provenance. Accuracies are in percent."""
+class Record(Spec):
+    """A run's specification, scores and provenance. Accuracies are in percent."""
 
-    model_config = ConfigDict(extra="allow", allow_inf_nan=False, protected_namespaces=())
+    model_config = ConfigDict(extra="allow", protected_namespaces=())
 
     format: Literal[1] = 1
     id: str = ""
-    method: str
-    label: str | None = None
-    dataset: str
-    split: str
-    backbone: str
-    recipe: str
-    ways: int
-    shots: int
-    queries: int
-    seed: int
-    on: Literal["test", "val"]
     transductive: bool
     accuracy: float
     ci95: float | None
-    episodes_id: str
-    options: dict[str, Any] = {}
-    overrides: dict[str, Any] = {}  # the options that differ from the recipe
-    protocol: dict[str, Any] = {}  # the protocol options that differ from the usual
-    protocol_version: int = 1
-    image_size: int | None = None
-    partial: bool = False
-    generated: bool = False
-    outside_data: bool = False
-    default_split: bool = True
-    default_backbone: bool = True
-    data_id: str = ""
-    preprocessing_id: str = ""
-    source_id: str = ""
-    model_id: str = ""
+    source_id: str = ""  # all the plugins' code, and the files that they name
+    method_source_id: str = ""  # the same without the pretraining's
+    start_id: str = ""  # the weights before any training
+    backbone_id: str = ""  # the pretrained or frozen weights that the method was given
+    weights_id: str = ""  # the weights after all training
+    model_id: str = ""  # the entry in the cache
     created: AwareDatetime = datetime.fromtimestamp(0, UTC)
     seconds: dict[str, float] = {}
     hardware: dict[str, str | int] = {}
@@ -87,6 +67,29 @@ class Record(BaseModel):
             raise ValueError("its accuracy is not the mean of its episodes' accuracies")
         return self
 
+    @model_validator(mode="after")
+    def _names_its_pretraining(self) -> Self:
+        """Records without a `weights_id` know their pretraining only as a stage."""
+        if not self.weights_id and any(stage.name == "pretraining" for stage in self.stages):
+            implied = "cosine" if self.method == "baseline++" else USUAL_PRETRAINING
+            self.pretraining = self.pretraining or implied
+        return self
+
+    @property
+    def true_id(self) -> str:
+        """The id that goes with the record's content."""
+        if not self.weights_id:
+            return self.model_copy(update={"pretraining": None}).settings_id + self.source_id[:8]
+        return planned_id(self, self.source_id, self.start_id) + self.weights_id[:6]
+
     @property
     def episodes(self) -> int:
         return len(self.episode_accuracies)
+
+
+def planned_id(spec: Spec, source_id: str, start_id: str) -> str:
+    """The part of an id that is known before the run. The trained weights supply the rest.
+
+    So two trainings that ended differently, as on other hardware, are two records.
+    """
+    return spec.settings_id + digest(source_id, start_id)[:8]

@@ -4,9 +4,11 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from fslbench.errors import UserError, listed, unknown
 from fslbench.results.grouping import Row, arrange
 from fslbench.results.record import Record
+from fslbench.specs.request import Protocol
+from fslbench.specs.values import equal
+from fslbench.support.errors import UserError, listed, unknown
 
 SHORTEST_ID = 6
 _FIELDS = set(Record.model_fields) - {"options", "overrides", "protocol", "episode_accuracies"}
@@ -39,11 +41,6 @@ def select(records: Sequence[Record], selector: str) -> list[Record]:
     return named
 
 
-def select_row(records: Sequence[Record], selector: str) -> Row:
-    """The one row of a table that a selector means."""
-    return only_row(arrange(select(records, selector)).rows, selector)
-
-
 def only_row(rows: Sequence[Row], selector: str) -> Row:
     if len(rows) > 1:
         matches = "".join(f"\n  {row.full_title}, such as run {_any_run(row).id}" for row in rows)
@@ -68,19 +65,7 @@ def select_run(records: Sequence[Record], selector: str) -> Record:
     return runs[0][1]
 
 
-def equal(value: Any, wanted: Any) -> bool:
-    """Whether a stored value is the wanted one, which may be text as typed: `false`, `1e-3`."""
-    if isinstance(wanted, str) and not isinstance(value, str):
-        try:
-            wanted = json.loads(wanted.lower().replace("none", "null"))
-        except ValueError:
-            return False
-    return bool(value == wanted)
-
-
 def _values(record: Record) -> dict[str, Any]:
-    from fslbench.request import Protocol
-
     own = {name: getattr(record, name) for name in (*_FIELDS, "episodes")}
     return Protocol().model_dump() | record.protocol | record.options | own
 

@@ -7,41 +7,46 @@ from typing import TYPE_CHECKING
 
 from pydantic import ValidationError
 
-from fslbench.console import warn
-from fslbench.errors import UserError
-from fslbench.files import replacing
-from fslbench.results.record import FORMAT, SETTINGS_LENGTH, Record
+from fslbench.results.record import FORMAT, Record
+from fslbench.support.console import warn
+from fslbench.support.errors import UserError
+from fslbench.support.files import replacing
 
 if TYPE_CHECKING:
     import pandas
 
 REFERENCE_FOLDER = "reference"  # the project's own results, read only when asked for by name
+REUSE_LOG = ".reused"  # a line of id and time whenever a record answers a run
 
 
 class ResultStore:
     def __init__(self, folder: Path | str) -> None:
         self.folder = Path(folder).expanduser()
 
-    def records(self) -> list[Record]:
-        """Every readable record, in this folder and below it. Each other file is named."""
-        reference = str(self.folder / REFERENCE_FOLDER) + os.sep
-        paths = sorted(map(str, self.folder.rglob("[!.]*.json")))
-        return [r for path in paths if not path.startswith(reference) and (r := _read(Path(path)))]
+    def records(self, id_start: str = "") -> list[Record]:
+        """Every readable record in this folder and below it, from the oldest to the newest.
 
-    def reuse(self, run: str) -> Record | None:
-        """A stored run. It becomes the newest of its kind, as its code is the current code."""
-        path = self._path(run)
-        record = _read(path) if path.exists() else None
-        if record is None or record.id != run:
+        Each other file is named. A record that answered a run is as new as that run, whose code
+        it has: after an edit is undone, tables show the result of the code as it stands.
+        """
+        found = [
+            record for path in self._find(f"{id_start or '[!.]'}*.json") if (record := _read(path))
+        ]
+        lines = (line for log in self._find(REUSE_LOG) for line in log.read_text().splitlines())
+        reused = dict(sorted(line.partition(" ")[::2] for line in lines))
+        return sorted(found, key=lambda r: (max(_time(r.created), reused.get(r.id, "")), r.id))
+
+    def reuse(self, planned_id: str) -> Record | None:
+        """The newest record of a run, if there is one."""
+        stored = [record for record in self.records(planned_id) if record.id.startswith(planned_id)]
+        if not stored:
             return None
-        rivals = [_read(other) for other in self.folder.glob(f"{run[:SETTINGS_LENGTH]}*.json")]
-        if any(rival and rival.created > record.created for rival in rivals):
-            record.created = datetime.now(UTC)
-            self.save(record)
-        return record
+        with (self.folder / REUSE_LOG).open("a") as log:
+            log.write(f"{stored[-1].id} {_time(datetime.now(UTC))}\n")
+        return stored[-1]
 
     def save(self, record: Record) -> None:
-        with replacing(self._path(record.id)) as draft:
+        with replacing(self.folder / f"{record.id}.json") as draft:
             draft.write_text(record.model_dump_json() + "\n", encoding="utf-8")
 
     def check_writable(self) -> None:
@@ -53,8 +58,10 @@ class ResultStore:
                 f"Can't store results in {self.folder}: {nearest} is no writable folder."
             )
 
-    def _path(self, run: str) -> Path:
-        return self.folder / f"{run}.json"
+    def _find(self, pattern: str) -> list[Path]:
+        reference = str(self.folder / REFERENCE_FOLDER) + os.sep
+        paths = sorted(map(str, self.folder.rglob(pattern)))
+        return [Path(path) for path in paths if not path.startswith(reference)]
 
 
 def load_results(results: Path | str = "results") -> "pandas.DataFrame":
@@ -65,9 +72,17 @@ def load_results(results: Path | str = "results") -> "pandas.DataFrame":
     return pandas.DataFrame(rows, columns=None if rows else list(Record.model_fields))
 
 
+def _time(moment: datetime) -> str:
+    """Text that sorts as the times do."""
+    return moment.astimezone(UTC).isoformat(timespec="microseconds")
+
+
 def _read(path: Path) -> Record | None:
     try:
-        return Record.model_validate_json(path.read_bytes().removeprefix(b"\xef\xbb\xbf"))
+        record = Record.model_validate_json(path.read_bytes().removeprefix(b"\xef\xbb\xbf"))
+        if record.id in ("", record.true_id):
+            return record
+        reason = "it is damaged, as its settings don't match its id"
     except OSError as error:
         reason = str(error.strerror)
     except ValidationError as error:

@@ -1,1 +1,1 @@
-"""Suites of runs, and the ways to work through them."""
+"""Ways to work through many runs."""

@@ -4,17 +4,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from fslbench.cache import MANIFEST, cached_folder, entry_path, is_intact
-from fslbench.errors import UserError, explained
-from fslbench.experiment import Experiment, exclusive
-from fslbench.fingerprint import digest
+from fslbench.plugin.registry import Registry, plugin_files
 from fslbench.process import tune_allocator
-from fslbench.registry import plugin_sources
-from fslbench.request import Request
 from fslbench.results.record import Record
 from fslbench.results.store import ResultStore
+from fslbench.runs.experiment import Experiment, exclusive
+from fslbench.specs.request import Request
+from fslbench.support.cache import MANIFEST, cached_folder
+from fslbench.support.errors import UserError, explained
+from fslbench.support.fingerprint import digest
 from fslbench.sweeps.local import Finished
 
 RETRIES = 2
@@ -22,24 +22,32 @@ CONNECT_SECONDS = 15
 Files = dict[str, bytes]
 
 
+class SplitFiles(NamedTuple):
+    name: str  # of the file, or of the folder of lists
+    files: Files
+
+
 @dataclass(frozen=True)
 class Parcel:
     """A request with the user's small files, which a worker may not have."""
 
     request: Request
-    plugins: list[Files]  # each plugin's own file first, then the neighbours that it imports
-    split: Files
+    plugins: list[Files]  # each plugin's own file first, then the neighbours that it needs
+    split: SplitFiles | None
+    test_split: SplitFiles | None
 
     @classmethod
-    def pack(cls, request: Request) -> "Parcel":
-        split = Path(request.split or "")
-        files = {split.name: split.read_bytes()} if split.is_file() else {}
-        return cls(request, [plugin_sources(file) for file in request.plugins], files)
+    def pack(cls, request: Request, plugins: list[Files]) -> "Parcel":
+        return cls(request, plugins, _packed(request.split), _packed(request.protocol.test_split))
 
     def unpack(self) -> Request:
-        changes: dict[str, Any] = {"plugins": tuple(map(_delivered, self.plugins))}
+        plugins = (_delivered(files) / next(iter(files)) for files in self.plugins)
+        changes: dict[str, Any] = {"plugins": tuple(plugins)}
         if self.split:
-            changes["split"] = _delivered(self.split)
+            changes["split"] = _delivered(self.split.files) / self.split.name
+        if self.test_split:
+            path = _delivered(self.test_split.files) / self.test_split.name
+            changes["protocol"] = self.request.protocol.model_copy(update={"test_split": str(path)})
         return self.request.model_copy(update=changes)
 
 
@@ -49,7 +57,9 @@ class Answer:
     stages: dict[str, Files]  # the trained stages that other runs wait for
 
 
-def on_cluster(requests: Sequence[Request], store: ResultStore, scheduler: str) -> Finished:
+def on_cluster(
+    requests: Sequence[Request], registry: Registry, store: ResultStore, scheduler: str
+) -> Finished:
     try:
         import distributed
     except ImportError:
@@ -60,8 +70,9 @@ def on_cluster(requests: Sequence[Request], store: ResultStore, scheduler: str) 
         raise UserError(f"Can't reach a Dask scheduler at {scheduler}: {error}") from None
     with client:
         submit = partial(client.submit, pure=False, retries=RETRIES)
-        parcels = [Parcel.pack(request) for request in requests]
-        # Only a worker, which has the data, can name a run and its stages.
+        plugins = [files for file in requests[0].plugins if (files := plugin_files(file, registry))]
+        parcels = [Parcel.pack(request, plugins) for request in requests]
+        # Only a worker, which has the data, can name a run and its trainings.
         missing: dict[int, list[str]] = {}
         for index, future in enumerate([submit(_plan, parcel) for parcel in parcels]):
             if isinstance(plan := _result(future), str):
@@ -82,16 +93,17 @@ def on_cluster(requests: Sequence[Request], store: ResultStore, scheduler: str) 
 def _submit_runs(
     submit: Any, parcels: list[Parcel], missing: dict[int, list[str]]
 ) -> dict[Any, int]:
-    """The first run that needs a stage trains it, and the others depend on that run."""
+    """The first run that needs a training does it, and the others depend on that run."""
     users: dict[str, list[int]] = {}
-    for index, stages in missing.items():
-        for stage in stages:
-            users.setdefault(stage, []).append(index)
+    for index, trainings in missing.items():
+        for training in trainings:
+            users.setdefault(training, []).append(index)
+    awaited = {indices[0] for indices in users.values() if len(indices) > 1}
     futures: dict[int, Any] = {}
-    for index, stages in missing.items():
-        owed = [stage for stage in stages if users[stage][0] == index and len(users[stage]) > 1]
-        trainers = sorted({users[stage][0] for stage in stages} - {index})
-        futures[index] = submit(_work, parcels[index], owed, *(futures[run] for run in trainers))
+    for index, trainings in missing.items():
+        trainers = sorted({users[training][0] for training in trainings} - {index})
+        earlier = (futures[trainer] for trainer in trainers)
+        futures[index] = submit(_work, parcels[index], index in awaited, *earlier)
     return {future: index for index, future in futures.items()}
 
 
@@ -106,31 +118,42 @@ def _plan(parcel: Parcel) -> tuple[str, list[str]] | str:
     try:
         with exclusive:
             experiment = Experiment(parcel.unpack())
-            return experiment.id, experiment.fitter().keys
+            return experiment.planned_id, experiment.fitter.trainings
     except UserError as error:
         return str(error)
 
 
-def _work(parcel: Parcel, owed: list[str], *earlier: Answer) -> Answer:
+def _work(parcel: Parcel, awaited: bool, *earlier: Answer) -> Answer:
     """A user's error is an answer, as a retry would not cure it and dependent runs must go on."""
     tune_allocator()
     for answer in earlier:
         for key, files in answer.stages.items():
             cached_folder("stages", key, partial(_write, files))
     result: Record | str
+    folders: list[Path] = []
     try:
         with exclusive:
-            result = Experiment(parcel.unpack()).execute()
+            experiment = Experiment(parcel.unpack())
+            folders = experiment.fitter.entries  # It grows as the stages finish.
+            result = experiment.execute()
     except UserError as error:
         result = str(error)
-    folders = [folder for key in owed if is_intact(folder := entry_path("stages", key))]
-    return Answer(result, {folder.name: _read(folder) for folder in folders})
+    return Answer(result, {folder.name: _read(folder) for folder in folders if awaited})
+
+
+def _packed(split: Path | str | None) -> SplitFiles | None:
+    """None for the name of a split, which the worker knows."""
+    path = Path(split or "").expanduser()
+    if not split or not path.exists():
+        return None
+    files = sorted(path.glob("*.txt")) if path.is_dir() else [path]
+    named = {file.relative_to(path.parent).as_posix(): file.read_bytes() for file in files}
+    return SplitFiles(path.name, named) if named else None
 
 
 def _delivered(files: Files) -> Path:
-    """Put files into this machine's cache. Returns the path of the first."""
-    key = digest(list(files), *files.values())
-    return cached_folder("plugins", key, partial(_write, files)) / next(iter(files))
+    """The folder in this machine's cache that holds these files."""
+    return cached_folder("plugins", digest(list(files), *files.values()), partial(_write, files))
 
 
 def _write(files: Files, folder: Path) -> None:

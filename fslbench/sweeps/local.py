@@ -11,12 +11,12 @@ import torch
 from joblib import cpu_count
 from joblib.externals.loky import ProcessPoolExecutor
 
-from fslbench.errors import explained
 from fslbench.process import tune_allocator
-from fslbench.request import Request
 from fslbench.results.record import Record
 from fslbench.results.store import ResultStore
-from fslbench.running import fulfil
+from fslbench.runs.running import fulfil
+from fslbench.specs.request import Request
+from fslbench.support.errors import explained
 
 Finished = Iterator[tuple[int, Record | str]]  # a request's index, and its record or its error
 IDLE_SECONDS = 10  # A worker that outlives its sweep then ends by itself.
@@ -75,5 +75,5 @@ def _spread(requests: Sequence[Request]) -> Iterator[int]:
     """Take turns among datasets and seeds, so that workers seldom wait for one shared stage."""
     groups = defaultdict(list)
     for index, request in enumerate(requests):
-        groups[request.dataset, request.split, request.seed].append(index)
+        groups[request.dataset, request.split, request.pretraining, request.seed].append(index)
     return (index for index in chain(*zip_longest(*groups.values())) if index is not None)

@@ -4,16 +4,16 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from fslbench.console import say
 from fslbench.data.loading import chosen_split, find_dataset
-from fslbench.errors import UserError
-from fslbench.experiment import find_method, method_backbone, method_options
-from fslbench.registry import Registry
-from fslbench.request import Request
+from fslbench.plugin.registry import Registry
 from fslbench.results.record import Record
 from fslbench.results.store import ResultStore
+from fslbench.runs import choices
+from fslbench.specs.request import Request
+from fslbench.suites.suite import load_suite, title_of
+from fslbench.support.console import say
+from fslbench.support.errors import UserError
 from fslbench.sweeps.local import in_processes, one_by_one
-from fslbench.sweeps.suite import load_suite, title_of
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,8 @@ def sweep(
     files = tuple(Path(file).resolve() for file in (*loaded.requests[0].plugins, *plugins))
     shared = {"plugins": files, "device": device}
     requests = [request.model_copy(update=shared) for request in loaded.requests]
-    _check(requests, loaded.path, here=scheduler is None)
+    registry = Registry(files)
+    _check(requests, registry, loaded.path, here=scheduler is None)
     outcomes = [Outcome(title_of(request)) for request in requests]
     if dry_run:
         return outcomes
@@ -55,7 +56,7 @@ def sweep(
     if scheduler:
         from fslbench.sweeps.cluster import on_cluster
 
-        finished = on_cluster(requests, store, scheduler)
+        finished = on_cluster(requests, registry, store, scheduler)
     else:
         finished = in_processes(requests, store, jobs) if jobs else one_by_one(requests, store)
     for done, (index, result) in enumerate(finished, 1):
@@ -68,18 +69,21 @@ def sweep(
     return outcomes
 
 
-def _check(requests: Sequence[Request], path: Path, here: bool) -> None:
+def _check(requests: Sequence[Request], registry: Registry, path: Path, here: bool) -> None:
     """Refuse every name that is wrong before anything runs. Workers may have their own disks."""
-    registry = Registry(requests[0].plugins)
     checked = set()
     for request in requests:
         try:
             key = "methods"
-            method = find_method(request.method, registry)
+            method = choices.find_method(request, registry)
+            choices.check_installed(method)
+            key = "pretraining"
+            pretraining = choices.method_pretraining(method, request, registry)
+            choices.check_installed(pretraining)
             key = "options"
-            method_options(method, request.options)
+            choices.split_options(method, pretraining, request.options)
             key = "backbone"
-            method_backbone(method, request, registry)
+            choices.method_backbone(method, request, registry)
             protocol = request.protocol
             datasets = {
                 "datasets": (request.dataset, request.source, request.split),

@@ -1,9 +1,10 @@
 """D²GAN, the controls that synthesise features without a GAN, and the paper's figures."""
 
 import fslbench
-from fslbench_d2gan.controls import DistributionCalibration, Jitter
+from fslbench_d2gan.d2gan import D2Gan
+from fslbench_d2gan.dc import DistributionCalibration
 from fslbench_d2gan.figures import AccuracyByFakes, SyntheticFeatures
-from fslbench_d2gan.method import D2Gan
+from fslbench_d2gan.jitter import Jitter
 
 
 @fslbench.hookimpl

@@ -15,9 +15,9 @@ Scorer = Callable[[Tensor], Tensor]
 def critic_loss(critic: Scorer, real: Tensor, fake: Tensor, mix: Tensor, penalty: float) -> Tensor:
     """WGAN-GP (Eq. 4). Features are [..., width]; `mix` [..., 1] is uniform from 0 to 1."""
     between = torch.lerp(fake, real, mix).detach().requires_grad_()
-    (slopes,) = torch.autograd.grad(critic(between).sum(), between, create_graph=True)
-    steepness = (torch.linalg.vector_norm(slopes, dim=-1) - 1).square().mean()
-    return critic(fake).mean() - critic(real).mean() + penalty * steepness
+    (grads,) = torch.autograd.grad(critic(between).sum(), between, create_graph=True)
+    gradient_penalty = (torch.linalg.vector_norm(grads, dim=-1) - 1).square().mean()
+    return critic(fake).mean() - critic(real).mean() + penalty * gradient_penalty
 
 
 def classification_regulariser(fake: Tensor, query: Tensor, labels: Tensor, scale: float) -> Tensor:

@@ -5,11 +5,11 @@ from pydantic import Field
 from torch import Tensor
 
 import fslbench
-from fslbench_baselines import LogisticRegression, SoftmaxOptions
+from fslbench_heads.logreg import LogisticRegression, SoftmaxOptions
 
 
 class SynthesisOptions(SoftmaxOptions):
-    fakes: int = Field(default=300, ge=0, le=100_000)  # synthetic features for each class
+    fakes: int = Field(300, ge=0, le=100_000, description="Synthetic features for each class")
 
 
 class Synthesis(LogisticRegression):

@@ -1,7 +1,9 @@
 """learn2learn's learners as methods, on the network and recipes of `maml`."""
 
 import fslbench
-from fslbench_learn2learn.learners import MetaCurvature, MetaSgd, PeerMaml
+from fslbench_learn2learn.maml import PeerMaml
+from fslbench_learn2learn.meta_curvature import MetaCurvature
+from fslbench_learn2learn.meta_sgd import MetaSgd
 
 
 @fslbench.hookimpl

@@ -1,24 +1,14 @@
-"""MAML, Relation Networks, and MetaGAN around either of them."""
+"""MetaGAN, around MAML or a Relation Network."""
 
 import fslbench
-from fslbench_metagan.backbones import Light4, Maml4, Relation4, Signed4, Strided4
 from fslbench_metagan.figures import GeneratedImages
-from fslbench_metagan.learner import Response
-from fslbench_metagan.maml import Maml
-from fslbench_metagan.metagan import MetaGanMaml, MetaGanRelationNet
-from fslbench_metagan.relationnet import RelationNet
-
-__all__ = ["Maml", "Response"]
+from fslbench_metagan.metagan_maml import MetaGanMaml
+from fslbench_metagan.metagan_rn import MetaGanRelationNet
 
 
 @fslbench.hookimpl
 def fslbench_methods() -> list[type[fslbench.Method]]:
-    return [Maml, MetaGanMaml, MetaGanRelationNet, RelationNet]
-
-
-@fslbench.hookimpl
-def fslbench_backbones() -> list[type[fslbench.Backbone]]:
-    return [Light4, Maml4, Relation4, Signed4, Strided4]
+    return [MetaGanMaml, MetaGanRelationNet]
 
 
 @fslbench.hookimpl

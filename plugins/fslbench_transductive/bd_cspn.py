@@ -1,21 +1,29 @@
 """Prototype rectification."""
 
 import torch
-from pydantic import PositiveFloat
+from pydantic import Field
 from torch import Tensor
 
 import fslbench
-from fslbench_baselines import NormalisedMethod, NormalisedOptions
+from fslbench_heads.normalised import NormalisedMethod, NormalisedOptions
 
 
 class RectificationOptions(NormalisedOptions):
-    sharpness: PositiveFloat = 10.0  # how much more a feature counts for being near its prototype
+    sharpness: float = Field(
+        10.0, gt=0, description="The factor on the cosines that weight features"
+    )
 
 
 class BdCspn(NormalisedMethod):
-    """Class means rectified with pseudo-labelled queries (Liu et al. 2020)."""
+    """Class means rectified with pseudo-labelled queries."""
 
     name = "bd-cspn"
+    citation = fslbench.Citation(
+        "Liu et al.",
+        2020,
+        "Prototype Rectification for Few-Shot Learning",
+        "https://arxiv.org/abs/1911.10713",
+    )
     options: RectificationOptions
     transductive = True
 

@@ -1,7 +1,7 @@
 """LaplacianShot."""
 
 import torch
-from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
+from pydantic import Field
 from torch import Tensor
 
 import fslbench
@@ -9,15 +9,21 @@ from fslbench_transductive.bd_cspn import BdCspn, RectificationOptions
 
 
 class LaplacianOptions(RectificationOptions):
-    neighbours: PositiveInt = 2  # besides the query itself
-    smoothing: NonNegativeFloat = 0.7
-    iterations: NonNegativeInt = 20
+    neighbours: int = Field(2, gt=0, description="Nearest queries that each is tied to")
+    smoothing: float = Field(0.7, ge=0, description="λ, the weight of those ties")
+    iterations: int = Field(20, ge=0, description="Updates of the labels")
 
 
 class LaplacianShot(BdCspn):
-    """Nearest rectified mean, with neighbouring queries drawn to one label (Ziko et al. 2020)."""
+    """Nearest rectified mean, with neighbouring queries drawn to one label."""
 
     name = "laplacianshot"
+    citation = fslbench.Citation(
+        "Ziko et al.",
+        2020,
+        "Laplacian Regularized Few-Shot Learning",
+        "https://arxiv.org/abs/2006.15486",
+    )
     options: LaplacianOptions
 
     def classify(self, task: fslbench.Task) -> Tensor:

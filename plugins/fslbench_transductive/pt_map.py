@@ -1,26 +1,32 @@
 """PT-MAP."""
 
 import torch
-from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field
 from torch import Tensor
 
 import fslbench
-from fslbench_baselines import signed_power
+from fslbench_heads.normalised import signed_power
 
 
 class PtMapOptions(fslbench.FeatureOptions):
-    power: PositiveFloat = 0.5
-    normalise: bool = True  # to length 1, before and after centring on the episode's mean
-    sharpness: PositiveFloat = 10.0  # the inverse of the transport's entropic regularisation
-    rate: PositiveFloat = 0.2
-    iterations: NonNegativeInt = 20
-    sinkhorn_steps: PositiveInt = 30
+    power: float = Field(0.5, gt=0, description="β, the exponent of the power transform")
+    normalise: bool = Field(True, description="Scale to length 1, before and after centring")
+    sharpness: float = Field(10.0, gt=0, description="λ, the inverse of the transport's entropy")
+    rate: float = Field(0.2, gt=0, description="α, how far a mean moves in an iteration")
+    iterations: int = Field(20, ge=0, description="Updates of the means")
+    sinkhorn_steps: int = Field(30, gt=0, description="Sinkhorn's steps in each of them")
 
 
 class PtMap(fslbench.FeatureMethod):
-    """A power transform, then means refined by balanced optimal transport (Hu et al. 2021)."""
+    """A power transform, then means refined by balanced optimal transport."""
 
     name = "pt-map"
+    citation = fslbench.Citation(
+        "Hu et al.",
+        2021,
+        "Leveraging the Feature Distribution in Transfer-based Few-Shot Learning",
+        "https://arxiv.org/abs/2006.03806",
+    )
     options: PtMapOptions
     transductive = True
 

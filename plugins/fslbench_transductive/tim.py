@@ -1,40 +1,51 @@
 """Transductive Information Maximisation."""
 
-import torch
-from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat
+from collections.abc import Callable
+
+from pydantic import Field
 from torch import Tensor
 
 import fslbench
-from fslbench_classics import FineTune, FineTuneOptions
+from fslbench_heads.finetune import FineTune, FineTuneOptions
+from fslbench_transductive.quick_grads import tim_grad
 
 
 class TimOptions(FineTuneOptions):
-    tune_steps: NonNegativeInt = 50
-    tune_lr: PositiveFloat = 1e-3
-    support_weight: NonNegativeFloat = 0.1  # on the cross-entropy
-    confidence_weight: NonNegativeFloat = 0.1  # on each query's entropy
-    balance_weight: NonNegativeFloat = 1.0  # on the entropy of the queries' mean prediction
+    tune_steps: int = Field(50, ge=0)
+    tune_lr: float = Field(1e-3, gt=0)
+    support_weight: float = Field(0.1, ge=0, description="λ, on the support's cross-entropy")
+    confidence_weight: float = Field(0.1, ge=0, description="α, on each query's entropy")
+    balance_weight: float = Field(1.0, ge=0, description="On the entropy of the mean prediction")
 
 
 class Tim(FineTune):
-    """Fine-tuning towards confident and balanced predictions (Boudiaf et al. 2020)."""
+    """Fine-tuning towards confident and balanced predictions.
+
+    Logits are cosines, as in EasyFSL; the paper uses distances to unnormalised weights.
+    """
 
     name = "tim"
+    citation = fslbench.Citation(
+        "Boudiaf et al.",
+        2020,
+        "Transductive Information Maximization For Few-Shot Learning",
+        "https://arxiv.org/abs/2008.11297",
+    )
     options: TimOptions
     transductive = True
 
-    def points(self, task: fslbench.Task) -> Tensor:
-        return torch.cat([task.support, task.query], dim=1)
-
-    def slopes(self, logits: Tensor, targets: Tensor, shares: Tensor) -> Tensor:
-        options = self.options
-        support, query = logits.tensor_split([targets.shape[2]], dim=2)
-        log_chances = query.log_softmax(1)
-        chances = log_chances.exp()
-        log_marginal = chances.mean(2, keepdim=True).clamp_min(1e-30).log()
-        # The gradient in the probabilities, up to a constant that the softmax ignores.
-        pull = options.balance_weight * log_marginal - options.confidence_weight * log_chances
-        on_queries = chances * (pull - (chances * pull).sum(1, keepdim=True)) / query.shape[2]
-        return torch.cat(
-            [options.support_weight * super().slopes(support, targets, shares), on_queries], 2
+    def loss(self, weights: Tensor, task: fslbench.Task) -> Tensor:
+        """λ CE - H(Y) + α H(Y|X)."""
+        options, probs = self.options, self.logits(weights, task.query).softmax(2)
+        return (
+            options.support_weight * super().loss(weights, task)
+            - options.balance_weight * entropy(probs.mean(1))
+            + options.confidence_weight * entropy(probs).mean(1)
         )
+
+    def quick_grad(self, task: fslbench.Task) -> Callable[[Tensor], Tensor]:
+        return tim_grad(task, self.options)
+
+
+def entropy(probs: Tensor) -> Tensor:
+    return -(probs * probs.clamp_min(1e-30).log()).sum(-1)

@@ -9,9 +9,9 @@ import numpy as np
 from PIL import Image
 
 from fslbench.data.layouts.pickles import as_text
-from fslbench.data.layouts.tables import part_named
+from fslbench.data.layouts.tabular import part_named
 from fslbench.data.listing import Example, Listing
-from fslbench.errors import UserError, listed
+from fslbench.support.errors import UserError, listed
 
 FEATURE_SUFFIXES = (".npz", ".safetensors")
 

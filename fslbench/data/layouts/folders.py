@@ -4,9 +4,9 @@ import os
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from fslbench.console import warn
 from fslbench.data.listing import PART_NAMES, Example, Listing
-from fslbench.errors import UserError, listed
+from fslbench.support.console import warn
+from fslbench.support.errors import UserError, listed
 
 # HEIC and camera raw files can't be decoded. They are here to be named, not silently skipped.
 IMAGE_SUFFIXES = (

@@ -8,7 +8,7 @@ import numpy as np
 
 from fslbench.data.layouts.pickles import as_text, load_arrays
 from fslbench.data.listing import Example, Listing
-from fslbench.errors import UserError
+from fslbench.support.errors import UserError
 
 CIFAR_IMAGE_BYTES = 3 * 32 * 32
 

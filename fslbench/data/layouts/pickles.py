@@ -4,7 +4,7 @@ import pickle
 from pathlib import Path
 from typing import Any
 
-from fslbench.errors import UserError
+from fslbench.support.errors import UserError
 
 _NUMPY = ("numpy.core", "numpy._core")
 _ADMITTED = {

@@ -1,0 +1,11 @@
+"""The core's backbones, registered like any plugin's."""
+
+from fslbench.backbones.base import Backbone
+from fslbench.backbones.convnets import Conv4, Deep, Small, Wide
+from fslbench.backbones.resnets import ResNet12, ResNet18
+from fslbench.plugin.hooks import hookimpl
+
+
+@hookimpl
+def fslbench_backbones() -> list[type[Backbone]]:
+    return [Conv4, Small, Wide, Deep, ResNet12, ResNet18]

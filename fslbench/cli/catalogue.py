@@ -1,0 +1,74 @@
+"""What `fslbench list` shows."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from fslbench.plugin.registry import BASE_CLASSES, Registry, summary
+from fslbench.specs.request import make_request
+from fslbench.suites.suite import SHIPPED, load_suite
+from fslbench.support.errors import UserError, unknown
+
+KINDS = (*(f"{kind}s" for kind in BASE_CLASSES), "suites")
+Entries = list[dict[str, str]]
+
+
+def catalogue(kinds: str, plugins: Iterable[Path] = ()) -> Entries:
+    """The name and description of everything of one kind."""
+    if kinds not in KINDS:
+        raise unknown("list", kinds, KINDS)
+    if kinds == "suites":
+        return [{"name": suite, "description": load_suite(suite).title} for suite in SHIPPED]
+    kind, registry = kinds.removesuffix("s"), Registry(plugins)
+    offers = [offer for each in registry.names(kind) for offer in registry.offers(kind, each)]
+    if kind == "backbone":
+        from fslbench.backbones.pretrained import Timm
+
+        offers.append(Timm)
+    return [{"name": offer.name, "description": _description(offer)} for offer in offers]
+
+
+def options_in_a_run(kinds: str, name: str, **arguments: Any) -> tuple[str, Entries]:
+    """A heading, and each option with the value that `run` gives it with the same arguments."""
+    from fslbench.methods.options import description, options_class
+    from fslbench.methods.pretraining import PREFIX
+    from fslbench.runs.plan import Plan
+
+    named = {
+        "methods": {"method": name},
+        "pretrainings": {"method": "centroid", "pretraining": name},
+    }
+    if kinds not in named:
+        raise UserError("Only methods and pretrainings have options: `fslbench list methods NAME`.")
+    plan = Plan(make_request(**arguments | named[kinds]), to_run=False)
+    spec, own = plan.spec, options_class(plan.method)
+    descriptions = {key: description(own, key) for key in own.model_fields if kinds == "methods"}
+    if plan.pretraining:
+        theirs = options_class(plan.pretraining)
+        descriptions |= {PREFIX + key: description(theirs, key) for key in theirs.model_fields}
+    subject = plan.pretraining if plan.pretraining and kinds == "pretrainings" else plan.method
+    lines = [f"{name}: {summary(subject)}"]
+    if paper := subject.citation:
+        lines.append(f"{paper}, {paper.title}. {paper.url}".strip())
+    pretraining = f", pretraining {spec.pretraining}" if spec.pretraining else ""
+    lines.append(
+        f"Values on {spec.dataset}, {spec.ways}-way {spec.shots}-shot, recipe {spec.recipe}, "
+        f"backbone {spec.backbone}{pretraining}:"
+    )
+    entries = [
+        {"name": key, "default": json.dumps(spec.options[key]), "description": text}
+        for key, text in descriptions.items()
+    ]
+    return "\n".join(lines), entries
+
+
+def _description(offer: Any) -> str:
+    text = summary(offer)
+    if citation := getattr(offer, "citation", None):
+        text = f"{text.removesuffix('.')} ({citation})."
+    if splits := getattr(offer, "splits", None):
+        text += f" Splits: {', '.join(splits)}."
+    if hasattr(offer, "missing") and (missing := offer.missing()):
+        text += f" Not available: it {missing}"
+    return text

@@ -1,0 +1,157 @@
+"""Commands that run methods."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+import fslbench
+from fslbench.cli import arguments as shared
+from fslbench.cli.arguments import DEFAULT_RESULTS, pairs, print_json, quiet_stdout
+from fslbench.support.console import say
+
+
+def run(
+    method: Annotated[str, Option(help="See `fslbench list methods`.")] = "protonet",
+    dataset: shared.Dataset = "glyphs",
+    source: shared.Source = None,
+    split: shared.Split = None,
+    ways: shared.Ways = 5,
+    shots: shared.Shots = 1,
+    queries: shared.Queries = 15,
+    episodes: shared.Episodes = 600,
+    on: shared.On = "test",
+    protocol: shared.Protocol = None,
+    recipe: shared.Recipe = "fast",
+    backbone: shared.Backbone = None,
+    pretraining: shared.Pretraining = None,
+    settings: shared.Settings = None,
+    seed: Annotated[int, Option(help="Seeds training. The episodes stay the same.")] = 0,
+    label: Annotated[str | None, Option(help="A name for this run in tables.")] = None,
+    device: shared.Device = "auto",
+    plugins: shared.Plugins = None,
+    results: shared.Results = DEFAULT_RESULTS,
+    again: Annotated[bool, Option("--again", help="Score it even if it is stored.")] = False,
+    json: shared.Json = False,
+) -> None:
+    """Train and score one method, and store the result."""
+    from fslbench.reporting.layout import with_interval
+    from fslbench.results.grouping import arrange
+
+    with quiet_stdout():
+        record = fslbench.run(
+            method,
+            dataset,
+            source=source,
+            split=split,
+            ways=ways,
+            shots=shots,
+            queries=queries,
+            episodes=episodes,
+            seed=seed,
+            on=on,
+            protocol=pairs("--protocol", protocol),
+            label=label,
+            recipe=recipe,
+            backbone=backbone,
+            pretraining=pretraining,
+            options=pairs("--set", settings),
+            device=device,
+            plugins=plugins or (),
+            results=results,
+            again=again,
+        )
+    if json:
+        print(record.model_dump_json())
+        return
+    grid = arrange([record])
+    marks = ", transductive" * record.transductive + ", outside data" * record.outside_data
+    print(f"{grid.rows[0].full_title}{marks} on {grid.title(grid.columns[0])}")
+    print(f"Accuracy {with_interval(record.accuracy, record.ci95)} %, run {record.id}")
+
+
+def sweep(
+    suite: Annotated[str, Argument(help="A name (see `fslbench list suites`) or a TOML file.")],
+    jobs: Annotated[int | None, Option(min=1, help="Local processes to use.")] = None,
+    scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="A Dask scheduler.")] = None,
+    recipe: Annotated[str | None, Option(help="Use this recipe for every run.")] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only list the runs.")] = False,
+    device: shared.Device = "auto",
+    plugins: shared.Plugins = None,
+    results: shared.Results = DEFAULT_RESULTS,
+) -> None:
+    """Run whatever a suite still lacks, then print its table."""
+    with quiet_stdout():
+        outcomes = fslbench.sweep(
+            suite,
+            jobs=jobs,
+            scheduler=scheduler,
+            recipe=recipe,
+            dry_run=dry_run,
+            device=device,
+            plugins=plugins or (),
+            results=results,
+        )
+    if dry_run:
+        print("\n".join(outcome.title for outcome in outcomes))
+        return
+    print(fslbench.table(results, suite=suite, recipe=recipe))
+    if failures := [outcome for outcome in outcomes if outcome.error]:
+        say(f"\n{len(failures)} of {len(outcomes)} runs failed:")
+        for failure in failures:
+            say(f"  {failure.title}: {failure.error}")
+        raise Exit(1)
+
+
+def predict(
+    images: Annotated[list[Path], Argument(help="Images, or folders of them.")],
+    support: Annotated[Path, Option(help="A folder of class folders: the labelled examples.")],
+    run: Annotated[str | None, Option(help="A selector of the finished run to use.")] = None,
+    backbone: Annotated[str | None, Option(help="A pretrained backbone, timm:NAME.")] = None,
+    device: shared.Device = "auto",
+    plugins: shared.Plugins = None,
+    results: shared.Results = DEFAULT_RESULTS,
+    json: shared.Json = False,
+) -> None:
+    """Label new images with class names, from a few examples of each class."""
+    from tabulate import tabulate
+
+    with quiet_stdout():
+        predictions = fslbench.predict(
+            support,
+            images,
+            run=run,
+            backbone=backbone,
+            device=device,
+            plugins=plugins or (),
+            results=results,
+        )
+    if json:
+        print_json([asdict(prediction) for prediction in predictions])
+    else:
+        rows = [(each.file, each.label, f"{each.probability:.3f}") for each in predictions]
+        print(tabulate(rows, ["File", "Label", "Probability"], disable_numparse=True))
+
+
+def check(
+    method: Annotated[str, Argument(help="See `fslbench list methods`.")],
+    backbone: shared.Backbone = None,
+    pretraining: shared.Pretraining = None,
+    settings: shared.Settings = None,
+    device: shared.Device = "auto",
+    plugins: shared.Plugins = None,
+) -> None:
+    """Test that a method keeps the plugin contract and does not leak. Exits with 1 if not."""
+    with quiet_stdout():
+        verdicts = fslbench.check(
+            method,
+            backbone=backbone,
+            pretraining=pretraining,
+            options=pairs("--set", settings),
+            device=device,
+            plugins=plugins or (),
+        )
+    print(verdicts)
+    if not verdicts:
+        raise Exit(1)

@@ -1,0 +1,165 @@
+"""Seeded episodes, as positions in a part. They depend on the data and the protocol alone."""
+
+from dataclasses import dataclass, fields
+
+import numpy as np
+
+from fslbench.data.parts import Part
+from fslbench.support.errors import UserError, listed
+from fslbench.support.fingerprint import digest
+
+
+@dataclass(frozen=True)
+class Shape:
+    """The size of an episode. `shots` and `queries` count images per class."""
+
+    ways: int
+    shots: int
+    queries: int
+
+    def check(self, part: Part, options: str = "--") -> None:
+        """Refuse a part that is too small, saying what would fit. `options` prefixes flags."""
+        equals = " " if options == "--" else "="
+        classes = len(part.classes)
+        if classes < self.ways:
+            fix = f"Use {options}ways{equals}{classes}, or add" if classes >= 2 else "Add"
+            raise UserError(
+                f"{self.ways}-way episodes need {self.ways} {part.name} classes, and there are "
+                f"{classes}{f' ({listed(part.classes, 4)})' if classes else ''}. {fix} classes."
+            )
+        needed, fewest = self.shots + self.queries, int(part.counts.min())
+        if fewest < needed:
+            small = sorted((len(rows), name) for name, rows in part.rows_by_class.items())
+            names = listed((f"'{name}' has {count}" for count, name in small if count < needed), 3)
+            shots = min(self.shots, fewest - 1)
+            fits = f"{options}shots{equals}{shots} {options}queries{equals}{fewest - shots}"
+            raise UserError(
+                f"{self.shots} shots + {self.queries} queries need {needed} distinct images in "
+                f"each {part.name} class, but {names}. "
+                + (f"Use {fits}, or add images." if shots else "Add images.")
+            )
+
+
+@dataclass(frozen=True)
+class Episodes:
+    """Positions and labels. The numbering of classes and the order of queries are random."""
+
+    classes: np.ndarray  # [episodes, ways], the part's class behind each label
+    support: np.ndarray  # [episodes, n]
+    labels: np.ndarray  # [episodes, n]
+    query: np.ndarray  # [episodes, m]
+    query_labels: np.ndarray  # [episodes, m]
+    seeds: np.ndarray  # [episodes], for the noise that a method draws
+
+    def __len__(self) -> int:
+        return len(self.classes)
+
+    def __getitem__(self, chosen: slice) -> "Episodes":
+        return Episodes(*(getattr(self, field.name)[chosen] for field in fields(self)))
+
+    @property
+    def ways(self) -> int:
+        return int(self.classes.shape[1])
+
+    def fingerprint(self, part: Part) -> str:
+        """A hash that names each image by its source pixels."""
+        identities = part.identities
+        arrays = (identities[self.support], self.labels, identities[self.query], self.query_labels)
+        return digest(len(self), *(array.astype("<u8").tobytes() for array in arrays))
+
+
+def stream(*purpose: object) -> np.random.Generator:
+    """A random stream of its own for each purpose, which no global state touches."""
+    return np.random.Generator(np.random.PCG64(int(digest(*purpose), 16)))
+
+
+def sample(
+    part: Part,
+    shape: Shape,
+    count: int,
+    random: np.random.Generator,
+    imbalance: float | None = None,
+) -> Episodes:
+    """Independent episodes. Asking for more leaves the first ones as they were.
+
+    With `imbalance`, the classes' shares of the queries follow a Dirichlet distribution with
+    that concentration, up to what the smallest class can supply.
+    """
+    ways, shots, total = shape.ways, shape.shots, shape.ways * shape.queries
+    slots = min(total, int(part.counts.min()) - shots) if imbalance else shape.queries
+    widths = [ways, ways * (shots + slots), ways, total, 1]
+    uniform = np.split(random.random((count, sum(widths))), np.cumsum(widths)[:-1], axis=1)
+    for_classes, for_images, for_shares, for_order, for_seeds = uniform
+    classes = distinct(for_classes, np.array(len(part.classes)))
+    positions = images_of(part, classes, for_images.reshape(count, ways, -1))
+    chosen = for_order.argsort(1)
+    if imbalance:
+        chosen = np.take_along_axis(_apportion(for_shares, imbalance, slots, total), chosen, 1)
+    return _assemble(classes, positions, shots, chosen, for_seeds[:, 0])
+
+
+def sample_without_reuse(
+    part: Part, shape: Shape, count: int, random: np.random.Generator
+) -> Episodes:
+    """Up to `count` episodes that share no image: fewer, if the images run out."""
+    size = shape.shots + shape.queries
+    upright = len(part.rows_by_class)  # A rotated image is the same image.
+    decks = [random.random(images).argsort() for images in part.counts[:upright]]
+    left = part.counts[:upright] // size
+    classes: list[np.ndarray] = []
+    positions = []
+    while len(classes) < count and len(available := np.flatnonzero(left)) >= shape.ways:
+        chosen = available[distinct(random.random(shape.ways), np.array(len(available)))]
+        left[chosen] -= 1
+        offsets = np.stack([decks[label][left[label] * size :][:size] for label in chosen])
+        turns = (random.random(shape.ways) * (len(part.classes) // upright)).astype(np.int64)
+        classes.append(chosen + turns * upright)
+        positions.append(part.starts[classes[-1]][:, None] + offsets)
+    if not classes:
+        raise UserError(f"{upright} unrotated classes can't fill {shape.ways} ways without reuse.")
+    uniform = random.random((len(classes), 1 + shape.ways * shape.queries))
+    order, seeds = uniform[:, 1:].argsort(1), uniform[:, 0]
+    return _assemble(np.stack(classes), np.stack(positions), shape.shots, order, seeds)
+
+
+def images_of(part: Part, classes: np.ndarray, uniform: np.ndarray) -> np.ndarray:
+    """Distinct positions [..., k] within classes [...], from uniform numbers [..., k]."""
+    return np.asarray(part.starts[classes][..., None] + distinct(uniform, part.counts[classes]))
+
+
+def distinct(uniform: np.ndarray, population: np.ndarray) -> np.ndarray:
+    """Turn uniform numbers [..., k] into k distinct integers below `population` [...].
+
+    Draw i picks among the items still left, and is then moved past the earlier picks. The cost
+    does not grow with the population.
+    """
+    draws = uniform.shape[-1]
+    picks = (uniform * (population[..., None] - np.arange(draws))).astype(np.int32)
+    picks = np.moveaxis(picks, -1, 0).copy()
+    for earlier in range(draws - 2, -1, -1):
+        picks[earlier + 1 :] += picks[earlier + 1 :] >= picks[earlier]
+    return np.moveaxis(picks, 0, -1).astype(np.int64)
+
+
+def _apportion(uniform: np.ndarray, concentration: float, slots: int, total: int) -> np.ndarray:
+    """Which `total` of the ways x slots query slots are filled (Sainte-Laguë rounding)."""
+    from scipy.special import gammaincinv
+
+    shares = gammaincinv(concentration, uniform)
+    claims = (shares[..., None] / (np.arange(slots) + 0.5)).reshape(len(uniform), -1)
+    return np.asarray(np.argsort(-claims, axis=1, kind="stable")[:, :total])
+
+
+def _assemble(
+    classes: np.ndarray, positions: np.ndarray, shots: int, chosen: np.ndarray, seeds: np.ndarray
+) -> Episodes:
+    """`positions` is [episodes, ways, shots + slots]; `chosen` picks and orders the slots."""
+    count, ways, width = positions.shape
+    return Episodes(
+        classes=classes,
+        support=positions[..., :shots].reshape(count, -1),
+        labels=np.tile(np.arange(ways).repeat(shots), (count, 1)),
+        query=np.take_along_axis(positions[..., shots:].reshape(count, -1), chosen, 1),
+        query_labels=chosen // (width - shots),
+        seeds=(seeds * 2**32).astype(np.int64),
+    )

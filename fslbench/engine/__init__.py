@@ -1,0 +1,1 @@
+"""Trains, embeds, scores and probes."""

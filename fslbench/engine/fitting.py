@@ -1,0 +1,149 @@
+"""Takes a method through its pretraining and its own stages, reusing what the cache holds."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import torch
+
+from fslbench.data.benchmark import Benchmark
+from fslbench.data.parts import Part
+from fslbench.engine.embedding import Embedder, SharedFeatures
+from fslbench.engine.loop import Loop
+from fslbench.engine.validation import validation_shape, validator
+from fslbench.methods.blueprint import Blueprint
+from fslbench.methods.feature_method import SealedStage
+from fslbench.methods.feeds import TrainingData
+from fslbench.methods.method import Method
+from fslbench.methods.pretraining import Pretraining
+from fslbench.methods.stage import Stage
+from fslbench.results.record import History
+from fslbench.support.cache import cached_folder, entry_path
+from fslbench.support.errors import blaming
+from fslbench.support.fingerprint import PROTOCOL_VERSION, checksum, digest
+from fslbench.tensors.devices import seeded
+from fslbench.tensors.inputs import Inputs
+from fslbench.tensors.weights import WEIGHTS, load_weights, save_weights, snapshot, weights_digest
+
+HISTORY = "history.json"
+
+
+class Fitter:
+    """Building one checks that the data can serve every stage. `fit` does the work.
+
+    `method` is untrained until then. It is never the instance that was trained: it gets its
+    weights from the cache, so a first run and a later one can't differ.
+    """
+
+    def __init__(
+        self,
+        blueprint: Blueprint,
+        benchmark: Benchmark,
+        device: torch.device,
+        pretraining: Blueprint | None = None,
+    ) -> None:
+        self.benchmark, self.device = benchmark, device
+        self.pretrainer = Fitter(pretraining, benchmark, device) if pretraining else None
+        self.entries: list[Path] = []  # the cache's folders of the stages that it went through
+        self._start(blueprint)
+        for stage in self.stages:
+            stage.feed.check_data(benchmark.train, benchmark.unlabelled)
+            validation_shape(stage, benchmark.val)
+        own_start = weights_digest(self.method)
+        self.start_id: str = digest(own_start, self.pretrainer and self.pretrainer.start_id)
+        self._training_options = blueprint.training_options
+        if blueprint.training_options != blueprint.options:
+            with self._blame():
+                trainee = replace(blueprint, options=blueprint.training_options).new_method()
+            if weights_digest(trainee) != own_start:  # `build` shapes the weights by them.
+                self._training_options = blueprint.options
+        trainee_key = replace(blueprint, options=self._training_options).key
+        self._key = digest(PROTOCOL_VERSION, benchmark.training_id, trainee_key, own_start)
+
+    @property
+    def trainings(self) -> list[str]:
+        """A name for the pretraining and one for the method's own. Runs with equal ones share."""
+        earlier = self.pretrainer.trainings if self.pretrainer else []
+        return [*earlier, digest(self._key, earlier)] if self.stages else earlier
+
+    @property
+    def precision(self) -> str:
+        """What the backbone trains in. It is part of the keys, so it holds for reused weights."""
+        backbone = getattr(self.method, "backbone", None)
+        trains = backbone and not backbone.frozen and any(not s.on_features for s in self.stages)
+        if backbone and trains and backbone.mixed_precision:
+            return "bfloat16"
+        return self.pretrainer.precision if self.pretrainer else "float32"
+
+    def fit(self) -> list[History]:
+        """Afterwards `backbone_id` names the weights that it was given, `weights_id` the last."""
+        histories = []
+        if self.pretrainer:
+            histories += self.pretrainer.fit()
+            self.entries += self.pretrainer.entries
+            self._start(
+                replace(self.blueprint, pretrained=snapshot(self.pretrainer.method.backbone))
+            )
+        given = self.pretrainer or (self.blueprint.backbone and self.blueprint.backbone.frozen)
+        self.backbone_id = self.shared.weights_id if given else ""
+        self.weights_id, folder = digest(self.backbone_id), None
+        with self._blame():
+            for index in range(len(self.stages)):
+                # The weights that go in, and not only their settings: training may not repeat.
+                key = digest(self._key, index, self.weights_id)
+                folder = cached_folder("stages", key, partial(self._train, index, folder, key))
+                _checkpoint(key).unlink(missing_ok=True)
+                self.entries.append(folder)
+                self.weights_id = digest(checksum(folder / WEIGHTS))
+                histories.append(History.model_validate_json((folder / HISTORY).read_bytes()))
+            if folder:
+                load_weights(self.method, folder)
+            self.method.to(self.device)
+            self.embedder.show_base(self.benchmark.train)
+            self.method.to(self.device).eval()
+        return histories
+
+    def _start(self, blueprint: Blueprint) -> None:
+        self.blueprint, self.shared = blueprint, SharedFeatures(blueprint, self.device)
+        with self._blame():
+            self.method, self.stages = self._instance(blueprint)
+        self.embedder = self._embedder(self.method)
+
+    def _instance(self, blueprint: Blueprint) -> tuple[Method, list[Stage]]:
+        method = blueprint.new_method().to(self.device)
+        with seeded("stages", blueprint.context.seed):
+            own = [stage for stage in method.stages() if not isinstance(stage, SealedStage)]
+        # With a frozen backbone, a stage may have nothing left to train.
+        return method, [s for s in own if s.steps and all(each.parameters for each in s.updates)]
+
+    def _train(self, index: int, earlier: Path | None, key: str, folder: Path) -> None:
+        method, stages = self._instance(replace(self.blueprint, options=self._training_options))
+        if earlier:
+            load_weights(method, earlier)
+        stage, embedder = stages[index], self._embedder(method.to(self.device))
+        train, hidden, context = self.benchmark.train, self.benchmark.unlabelled, method.context
+        with seeded("stage", context.seed, index):
+            inputs: Callable[[Part], Inputs] = embedder.images
+            if stage.on_features:
+                inputs = embedder.whole
+                embedder.show_base(train)
+            hidden_inputs = inputs(hidden) if hidden and stage.feed.unlabelled else None
+            data = TrainingData(train, inputs(train), context.characters, hidden, hidden_inputs)
+            validate = validator(stage, embedder, self.benchmark)
+            history = Loop(stage, method, data, validate, context.seed, _checkpoint(key)).run()
+        (folder / HISTORY).write_text(history.model_dump_json())
+        save_weights(method, folder)
+
+    def _embedder(self, method: Method) -> Embedder:
+        return Embedder(method, self.benchmark.preprocessing, self.device, self.shared)
+
+    def _blame(self) -> AbstractContextManager[None]:
+        plugin = self.blueprint.method
+        kind = "pretraining" if issubclass(plugin, Pretraining) else "method"
+        return blaming(f"The {kind} {plugin.name}")
+
+
+def _checkpoint(key: str) -> Path:
+    return entry_path("stages", key).with_suffix(".checkpoint")

@@ -1,0 +1,135 @@
+"""The training loop: steps, validation, checkpoints and progress."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from fslbench.engine.checkpoint import read_checkpoint, write_checkpoint
+from fslbench.methods.feeds import TrainingData
+from fslbench.methods.stage import Stage
+from fslbench.results.record import History, Point
+from fslbench.support.console import progress, say
+from fslbench.support.errors import UserError
+from fslbench.tensors.devices import seeded
+from fslbench.tensors.weights import restore, snapshot
+
+# Every block of steps is seeded afresh, so a checkpoint between two needs no random state.
+STEPS_PER_BLOCK = 10
+MOST_VALIDATIONS = 8
+FEWEST_STEPS_BETWEEN_VALIDATIONS = 100
+SECONDS_BETWEEN_CHECKPOINTS = 15.0
+
+
+@dataclass
+class Loop:
+    """Trains one stage, and leaves `method` with the weights that validated best."""
+
+    stage: Stage
+    method: nn.Module
+    data: TrainingData
+    validate: Callable[[], float] | None
+    seed: int
+    checkpoint: Path
+
+    def run(self) -> History:
+        stage, own = self.stage, set(self.method.parameters())
+        # Modules that only the stage knows, such as an auxiliary head.
+        others = [update.module for update in stage.updates if not own >= set(update.parameters)]
+        self._others = nn.ModuleList(others).to(self.data.inputs.device)
+        self._optimizers = [update.optimizer(update.parameters) for update in stage.updates]
+        self._groups = [
+            (index, number, group["lr"])
+            for index, optimizer in enumerate(self._optimizers)
+            for number, group in enumerate(optimizer.param_groups)
+        ]
+        self._history = History(name=stage.name, steps=0, seconds=0, points=[])
+        self._best = snapshot(self.method)
+        self._losses: list[float] = []
+        if saved := read_checkpoint(self.checkpoint):
+            self._restore(saved)
+            say(f"Resuming {stage.name} at step {self._history.steps} of {stage.steps}.")
+        self._advance_to_end()
+        restore(self.method, self._best)
+        return self._history
+
+    def _advance_to_end(self) -> None:
+        history, steps = self._history, self.stage.steps
+        interval = max(FEWEST_STEPS_BETWEEN_VALIDATIONS, steps / MOST_VALIDATIONS)
+        last_saved = time.monotonic()
+        with progress(f"Training ({self.stage.name})", steps, history.steps) as advance:
+            while history.steps < steps:
+                started, first = time.monotonic(), history.steps
+                history.steps = min(steps, first + STEPS_PER_BLOCK)
+                with seeded("training", self.seed, self.stage.name, first):
+                    self._losses.append(self._train(range(first, history.steps)))
+                    if history.steps == steps or history.steps // interval > first // interval:
+                        self._select()
+                history.seconds += time.monotonic() - started
+                if time.monotonic() - last_saved >= SECONDS_BETWEEN_CHECKPOINTS:
+                    write_checkpoint(self.checkpoint, self._saved())
+                    last_saved = time.monotonic()
+                advance(history.steps - first, history.points[-1].note if history.points else "")
+
+    def _train(self, steps: range) -> float:
+        """Returns the last update's mean loss: the block's only wait for the device."""
+        self.method.train()
+        self._others.train()
+        draws = sum(update.repeats for update in self.stage.updates)
+        batches = self.stage.feed.draw(self.data, self.seed, steps[0] * draws, len(steps) * draws)
+        updates = [(update, update.parameters) for update in self.stage.updates]
+        losses = []
+        for step in steps:
+            factor = self.stage.schedule(step)
+            for index, number, rate in self._groups:
+                self._optimizers[index].param_groups[number]["lr"] = rate * factor
+            for (update, parameters), optimizer in zip(updates, self._optimizers, strict=True):
+                for _ in range(update.repeats):
+                    loss = update.loss(next(batches))
+                    optimizer.zero_grad()
+                    torch.autograd.backward(loss, inputs=parameters)
+                    if update.clip:
+                        nn.utils.clip_grad_norm_(parameters, update.clip)
+                    optimizer.step()
+            losses.append(loss.detach())
+        mean = torch.stack(losses).mean().item()
+        if not math.isfinite(mean):
+            self.checkpoint.unlink(missing_ok=True)
+            raise UserError(
+                f"The loss of the stage '{self.stage.name}' became NaN or infinite by step "
+                f"{steps.stop}. Try a lower learning rate."
+            )
+        return mean
+
+    def _select(self) -> None:
+        """Keep these weights if they are the best so far. Without validation, the last win."""
+        history, accuracy = self._history, self.validate() if self.validate else None
+        if all((accuracy or 0) >= (point.accuracy or 0) for point in history.points):
+            self._best, history.chosen_step = snapshot(self.method), history.steps
+        loss = sum(self._losses) / len(self._losses)
+        history.points.append(Point(step=history.steps, loss=loss, accuracy=accuracy))
+        self._losses = []
+
+    def _saved(self) -> dict[str, Any]:
+        return {
+            "weights": snapshot(self.method),
+            "others": snapshot(self._others),
+            "best": self._best,
+            "optimizers": [optimizer.state_dict() for optimizer in self._optimizers],
+            "history": self._history.model_dump(),
+            "losses": self._losses,
+        }
+
+    def _restore(self, saved: dict[str, Any]) -> None:
+        restore(self.method, saved["weights"])
+        restore(self._others, saved["others"])
+        self.method.to(self.data.inputs.device)
+        for optimizer, state in zip(self._optimizers, saved["optimizers"], strict=True):
+            optimizer.load_state_dict(state)
+        self._best, self._losses = saved["best"], saved["losses"]
+        self._history = History.model_validate(saved["history"])

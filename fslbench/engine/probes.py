@@ -1,0 +1,86 @@
+"""Quick experiments that show whether a method's answers depend on what they should not."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fslbench.backbones.base import Backbone
+from fslbench.engine.evaluation import logits_of
+from fslbench.methods.method import Method
+from fslbench.support.errors import UserError
+from fslbench.tensors.devices import seeded
+from fslbench.tensors.inputs import Inputs
+from fslbench.tensors.task import Task
+
+PROBED_EPISODES = 2
+TOLERANCE = 1e-3  # relative to the spread of the values
+
+
+def differ(first: Tensor, second: Tensor) -> bool:
+    """Whether two results differ by more than rounding."""
+    first, second = first.nan_to_num(neginf=0), second.nan_to_num(neginf=0)
+    spread = (first - first.mean(-1, keepdim=True)).abs().max()
+    return bool((first - second).abs().max() > TOLERANCE * spread + 1e-6 * first.abs().max())
+
+
+def probed(method: Method, task: Task) -> Tensor:
+    """Logits under a fixed global seed, for a copy of the task, which the method may change."""
+    with seeded("probe"):
+        return logits_of(method.eval(), task.map(torch.clone))
+
+
+@torch.no_grad()
+def same_function(first: Backbone, second: Backbone, images: Tensor, training: bool) -> bool:
+    """Whether two backbones give equal features in a mode. Training moves their statistics."""
+    results = []
+    for backbone in (first, second):
+        backbone.mixed_precision = False
+        with seeded("probe"):
+            results.append(backbone.to(images.device).train(training)(images))
+    return torch.equal(*results)
+
+
+def probe_embedding(method: Method, images: Inputs, count: int) -> None:
+    """An image's features must not depend on the images embedded with it."""
+    batch = images[np.linspace(0, count - 1, 6).astype(np.int64)]
+    changed = torch.cat([batch[:3], 2 * batch[:3].flip(-1) + 1])
+    results = []
+    for inputs in (batch, changed):
+        with seeded("probe"), torch.no_grad():
+            results.append(method.eval().embed(inputs)[:3].flatten(1))
+    if differ(*results):
+        raise UserError(
+            f"{method.name}'s embed gives an image other features in another batch, so test images "
+            "inform each other. Use running statistics there, or work on whole tasks in classify."
+        )
+
+
+def probe_queries(method: Method, task: Task) -> None:
+    """Unless a method is declared transductive, a query must not depend on the other queries."""
+    if method.transductive:
+        return
+    kept = task.query.shape[1] // 2
+    logits = probed(method, task)[:, :kept]
+    # Lopsided copies of real inputs move class priors; shifted ones move batch statistics.
+    copies = task.support[:, :1].expand_as(task.query[:, kept:])
+    for others in (copies, 3 * copies + task.query[:, kept:].abs()):
+        query = torch.cat([task.query[:, :kept], others], dim=1)
+        if differ(logits, probed(method, replace(task, query=query))[:, :kept]):
+            raise UserError(
+                f"{method.name} is transductive: a query's logits change with the other queries. "
+                "Declare `transductive = True`, or remove the leak (often batch normalisation)."
+            )
+
+
+def probe_episodes(method: Method, task: Task) -> None:
+    """An episode must not depend on the other episodes of its batch."""
+    if len(task.query) < 2:
+        return
+    changed = task.map(lambda inputs: torch.cat([inputs[:1], 3 * inputs[1:].flip(-1)]))
+    if differ(probed(method, task)[:1], probed(method, changed)[:1]):
+        raise UserError(
+            f"{method.name}'s logits for an episode change with the other episodes of the batch. "
+            "Keep the first dimension of a task out of every mean, sum and normalisation."
+        )

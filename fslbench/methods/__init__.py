@@ -1,0 +1,1 @@
+"""The contract that the authors of methods and pretrainings read."""

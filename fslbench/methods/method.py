@@ -1,0 +1,121 @@
+"""The plugin contract for methods."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from fslbench.backbones.base import Backbone
+from fslbench.methods.options import Context, Options, Recipes, Setting, layered
+from fslbench.methods.stage import Stage
+from fslbench.support.sources import remember_source
+from fslbench.tensors.devices import seeded
+from fslbench.tensors.task import Task
+
+
+class Citation(NamedTuple):
+    """The paper behind a method, for `fslbench list` and the manual."""
+
+    authors: str  # "Snell et al."
+    year: int
+    title: str
+    url: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.authors} {self.year}"
+
+
+class Method(nn.Module):
+    """A few-shot method. Only `name` and `classify` are required.
+
+    The harness calls, in this order:
+
+    1. `missing`, and then `recipes`, which with the user's `--set` give `self.options`.
+    2. `build`, once `self.options`, `self.context` and `self.backbone` are there.
+    3. `stages`, each of which it trains, or takes from the cache.
+    4. `observe_base`, with the training classes.
+    5. `embed`, once for each test image.
+    6. `classify`, for each batch of test episodes.
+
+    Each stage, and the test, gets a newly built instance with the weights so far. So only modules
+    and tensors carry over, whether a stage was trained just now or long ago.
+    """
+
+    name: ClassVar[str]
+    citation: ClassVar[Citation | None] = None
+    options: Options  # Annotate this with a subclass to have options.
+    recipes: ClassVar[Recipes] = {}  # what each recipe changes, on top of the bases' changes
+    test_options: ClassVar[Sequence[str]] = ()  # options whose --set only the test sees
+    input_files: ClassVar[Sequence[Path | str]] = ()  # files or folders that it reads
+    default_backbone: ClassVar[str | Mapping[str, str] | None] = None  # one, or one per recipe
+    takes_features: ClassVar[bool] = True  # whether it works without seeing or training on pixels
+    episodes_at_once: int | None = None  # a limit for methods that need much memory
+    transductive: bool = False  # whether a query's logits depend on the other queries
+    backbone: Backbone
+
+    def __init__(self, options: Options, context: Context, backbone: Backbone | None) -> None:
+        super().__init__()
+        self.options, self.context = options, context
+        if backbone:
+            self.backbone = backbone
+        with seeded("build", context.seed):
+            self._provide()
+            self.build()
+
+    def __init_subclass__(cls) -> None:
+        remember_source(cls)
+        cls.citation = vars(cls).get("citation")  # A variant is not the paper's method.
+
+    def build(self) -> None:
+        """Create any modules besides `self.backbone`."""
+
+    def stages(self) -> Sequence[Stage]:
+        """The stages of training, in order."""
+        return ()
+
+    def observe_base(self, features: Tensor, labels: Tensor) -> None:
+        """Look at the training classes' features [count, ...] and labels [count]."""
+
+    def embed(self, images: Tensor) -> Tensor:
+        """Map images [count, ...] to features [count, ...], each image by itself.
+
+        If a method defines this, each test image is embedded once and tasks hold features.
+        """
+        return images
+
+    def classify(self, task: Task) -> Tensor:
+        """The queries' logits, [episodes, m, ways]."""
+        raise NotImplementedError(f"{type(self).__name__} must define classify(self, task)")
+
+    @classmethod
+    def recipe(cls, name: str, setting: Setting) -> dict[str, Any]:
+        """What the `recipes` of this class and of its bases set."""
+        return layered(reversed(cls.__mro__), name, setting)
+
+    @classmethod
+    def missing(cls) -> str | None:
+        """What must be installed before the method can run, and how."""
+        return None
+
+    @property
+    def needs_base(self) -> bool:
+        """Whether `observe_base` is to be called."""
+        return overrides(self, "observe_base")
+
+    def _provide(self) -> None:
+        """Create what one of the harness's base classes promises to `build`."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # A plain tensor attribute becomes a buffer, so that it is saved and moves with the rest.
+        if type(value) is torch.Tensor and name not in self._parameters:
+            self.__dict__.pop(name, None)
+            self.register_buffer(name, value)
+        else:
+            super().__setattr__(name, value)
+
+
+def overrides(method: Method, name: str, base: type[Method] = Method) -> bool:
+    """Whether a method has its own version of an optional part."""
+    return name in vars(method) or getattr(type(method), name) is not getattr(base, name)

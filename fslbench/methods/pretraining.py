@@ -1,0 +1,110 @@
+"""The plugin contract for pretrainings."""
+
+from typing import Any, ClassVar, Literal
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+
+from fslbench.methods.feeds import Batches
+from fslbench.methods.method import Method
+from fslbench.methods.options import Options, Recipes, Setting
+from fslbench.methods.stage import Stage, Update, schedule
+from fslbench.tensors.distances import cosines
+from fslbench.tensors.task import Batch, Task
+
+PREFIX = "pretrain_"
+USUAL_BATCH = 128
+
+
+class PretrainingOptions(Options):
+    """Users set these with the prefix: `--set pretrain_steps=500`."""
+
+    steps: int = Field(6000, ge=0, description="Steps of pretraining")
+    batch: int = Field(USUAL_BATCH, ge=2, description="Images in one step")
+    optimizer: Literal["sgd", "adam"] = Field("sgd", description="sgd (Nesterov, 0.9) or adam")
+    lr: float = Field(0.2, gt=0, description="The highest learning rate")
+    halve_every: int | None = Field(
+        None, gt=0, description="Steps between halvings of the rate; none: warm up, then fall to 0"
+    )
+    weight_decay: float = Field(5e-4, ge=0, description="The L2 penalty on all weights")
+    smoothing: float = Field(0.1, ge=0, lt=1, description="Label smoothing")
+    augment: float = Field(1.0, ge=0, description="The strength of augmentation; 1 is moderate")
+    turned: float = Field(
+        0.0, ge=0, le=0.75, description="The share of a batch that is rotated, as further classes"
+    )
+    seed: int | None = Field(
+        None, ge=0, description="In place of --seed, which then varies only the method's own stages"
+    )
+
+
+def _epoch(setting: Setting) -> int:
+    return max(1, setting.train_images // USUAL_BATCH)
+
+
+def _fast(setting: Setting) -> dict[str, Any]:
+    most_steps = 6000 if setting.shape[-1] <= 32 else 10_000
+    return {"steps": min(most_steps, (10 if setting.characters else 60) * _epoch(setting))}
+
+
+def _paper(setting: Setting) -> dict[str, Any]:
+    """Section 4.1 of the D²GAN paper."""
+    return {
+        "steps": 100 * _epoch(setting),
+        "optimizer": "adam",
+        "lr": 1e-3,
+        "halve_every": 10 * _epoch(setting),
+        "weight_decay": 0,
+        "smoothing": 0,
+    }
+
+
+class Pretraining(Method):
+    """Trains a backbone on the training classes, once for every head that is scored on it.
+
+    A subclass gives its `name`, and changes `loss`, `logits`, `optimizer` or `stages`. It is built,
+    trained and validated as a method is, with the cosine centroid as its head. Only the
+    backbone's weights are handed on.
+    """
+
+    options: PretrainingOptions
+    recipes: ClassVar[Recipes] = {
+        "smoke": {"steps": 10, "batch": 32, "lr": 0.05},
+        "fast": _fast,
+        "paper": _paper,
+    }
+
+    def _provide(self) -> None:
+        self.classifier = nn.Parameter(torch.zeros(self.classes, self.backbone.width))
+
+    @property
+    def classes(self) -> int:
+        """How many labels a batch can have: the training classes, and any rotations of them."""
+        return self.context.train_classes * (4 if self.options.turned else 1)
+
+    def logits(self, images: Tensor) -> Tensor:
+        """[count, classes], by the weights `self.classifier` [classes, width]."""
+        return self.backbone.features(images) @ self.classifier.T
+
+    def loss(self, batch: Batch) -> Tensor:
+        logits, smoothing = self.logits(batch.inputs), self.options.smoothing
+        return nn.functional.cross_entropy(logits, batch.labels, label_smoothing=smoothing)
+
+    def optimizer(self, parameters: list[nn.Parameter]) -> torch.optim.Optimizer:
+        lr, decay = self.options.lr, self.options.weight_decay
+        if self.options.optimizer == "adam":
+            return torch.optim.Adam(parameters, lr, weight_decay=decay)
+        return torch.optim.SGD(parameters, lr, momentum=0.9, nesterov=True, weight_decay=decay)
+
+    def stages(self) -> list[Stage]:
+        options = self.options
+        feed = Batches(options.batch, options.augment, turned=options.turned)
+        update = Update(self, self.loss, self.optimizer)
+        rate = schedule(options.steps, options.halve_every)
+        return [Stage("pretraining", options.steps, feed, [update], rate)]
+
+    def embed(self, images: Tensor) -> Tensor:
+        return self.backbone.features(images)
+
+    def classify(self, task: Task) -> Tensor:
+        return cosines(task.query, task.class_means())

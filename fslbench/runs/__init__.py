@@ -1,0 +1,1 @@
+"""One run, and what uses a finished one."""

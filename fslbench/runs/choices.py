@@ -1,0 +1,101 @@
+"""The classes that a request names, and its options, as far as they can be known without data."""
+
+from collections.abc import Mapping
+from itertools import takewhile
+from typing import Any
+
+from fslbench.backbones.base import Backbone
+from fslbench.backbones.pretrained import find_backbone
+from fslbench.methods.episodic_method import EpisodicOptions, episode_that_fits
+from fslbench.methods.feature_method import FeatureMethod
+from fslbench.methods.method import Method
+from fslbench.methods.options import Options, Setting, layered, options_class
+from fslbench.methods.pretraining import PREFIX, Pretraining
+from fslbench.plugin.registry import Registry, check_offer
+from fslbench.specs.request import Request, from_text
+from fslbench.support.errors import UserError, blaming, unknown
+
+
+def find_method(request: Request, registry: Registry) -> type[Method]:
+    return _find("method", request.method, registry)
+
+
+def default_backbone(method: type[Method], recipe: str) -> str | None:
+    default = method.default_backbone
+    return default.get(recipe) if isinstance(default, Mapping) else default
+
+
+def method_backbone(
+    method: type[Method], request: Request, registry: Registry
+) -> type[Backbone] | None:
+    default = default_backbone(method, request.recipe)
+    if default is None and request.backbone:
+        raise UserError(f"{method.name} uses no backbone. Drop --backbone.")
+    return find_backbone(request.backbone or default, registry) if default else None
+
+
+def method_pretraining(
+    method: type[Method], request: Request, registry: Registry
+) -> type[Pretraining] | None:
+    if issubclass(method, FeatureMethod):
+        return _find("pretraining", request.pretraining or method.default_pretraining, registry)
+    if request.pretraining:
+        raise UserError(f"{method.name} starts from no pretrained backbone. Drop --pretraining.")
+    return None
+
+
+def check_installed(*plugins: type[Method] | None) -> None:
+    for plugin in plugins:
+        if plugin and (missing := plugin.missing()):
+            raise UserError(f"{plugin.name} {missing}")
+
+
+def split_options(
+    method: type[Method], pretraining: type[Pretraining] | None, values: Mapping[str, Any]
+) -> tuple[Options, Options | None]:
+    """Check the values of `--set`, and deal them out to the method and its pretraining."""
+    own = options_class(method).model_fields
+    theirs = prefixed(options_class(pretraining).model_fields) if pretraining else {}
+    for key in values.keys() - {*own, *theirs}:
+        raise unknown(f"{method.name} option", key, [*own, *theirs])
+    ours = {key: value for key, value in values.items() if key in own}
+    options = from_text(options_class(method), ours, f"{method.name} option")
+    if pretraining is None:
+        return options, None
+    given = {key.removeprefix(PREFIX): value for key, value in values.items() if key in theirs}
+    kind = f"{pretraining.name} option"
+    return options, from_text(options_class(pretraining), given, kind, PREFIX)
+
+
+def recipe_values(
+    method: type[Method], pretraining: type[Pretraining] | None, name: str, setting: Setting
+) -> dict[str, Any]:
+    """The pretraining's recipe, then the method's, cut down to the data."""
+    values = prefixed(_recipe_of(pretraining, name, setting)) if pretraining else {}
+    fields = options_class(method).model_fields
+    restated = {key: field.default for key, field in fields.items() if key.startswith(PREFIX)}
+    values = values | restated if name == "fast" else restated | values
+    values |= _recipe_of(method, name, setting)
+    for prefix, options in zip(
+        ("", PREFIX), split_options(method, pretraining, values), strict=True
+    ):
+        if isinstance(options, EpisodicOptions):
+            values |= prefixed(episode_that_fits(options, setting), prefix)
+    return values
+
+
+def prefixed(values: Mapping[str, Any], prefix: str = PREFIX) -> dict[str, Any]:
+    return {prefix + key: value for key, value in values.items()}
+
+
+def _recipe_of(plugin: type[Method], name: str, setting: Setting) -> dict[str, Any]:
+    # A base may override `recipe` without calling it, and its subclasses' tables still hold.
+    below = list(takewhile(lambda each: "recipe" not in vars(each), plugin.__mro__))
+    with blaming(f"The recipe of {plugin.name}"):
+        return plugin.recipe(name, setting) | layered(reversed(below), name, setting)
+
+
+def _find(kind: str, wanted: Any, registry: Registry) -> Any:
+    found = registry.get(kind, wanted) if isinstance(wanted, str) else wanted
+    check_offer(kind, found)
+    return found

@@ -1,0 +1,95 @@
+"""One run, from a request to a record."""
+
+import threading
+import time
+from datetime import UTC, datetime
+from importlib.metadata import version
+
+import numpy as np
+
+from fslbench.engine.evaluation import evaluate
+from fslbench.engine.fitting import Fitter
+from fslbench.engine.probes import PROBED_EPISODES, probe_embedding, probe_episodes, probe_queries
+from fslbench.results.record import Record, planned_id
+from fslbench.results.statistics import estimate
+from fslbench.runs.models import save_model
+from fslbench.runs.plan import Plan
+from fslbench.runs.rehearsal import rehearse
+from fslbench.specs.request import Request
+from fslbench.support.console import warn
+from fslbench.support.errors import blaming
+from fslbench.support.fingerprint import digest
+from fslbench.tensors.devices import describe_hardware, seeded, true_float32
+from fslbench.tensors.inputs import make_task
+
+# Runs seed the global random generators, so one process must not hold two runs at a time.
+exclusive = threading.RLock()
+
+
+class Experiment:
+    """Building one checks the request and names the result. `execute` does the long work."""
+
+    def __init__(self, request: Request) -> None:
+        self.plan = plan = Plan(request)
+        self.fitter = Fitter(
+            plan.blueprint, plan.benchmark, plan.device, plan.pretraining_blueprint
+        )
+        pretraining = plan.pretraining_blueprint
+        self._source_id = digest(plan.blueprint.source_id, pretraining and pretraining.source_id)
+        self.planned_id = planned_id(plan.spec, self._source_id, self.fitter.start_id)
+
+    def execute(self) -> Record:
+        plan, fitter, seed = self.plan, self.fitter, self.plan.request.seed
+        with blaming(f"The method {plan.method.name}"), seeded("run", seed), true_float32():
+            if fitter.pretrainer or fitter.stages:
+                rehearse(fitter)
+            stages = fitter.fit()
+            model_id = save_model(fitter.method, plan.blueprint, plan.benchmark)
+            accuracies, seconds = self._score()
+        score, chance = estimate(accuracies[None]), 100 / plan.spec.ways
+        if score.mean - (score.ci95 or 0) <= chance:
+            warn(f"{score.mean:.1f}% is not clearly above chance ({chance:.1f}%).")
+        origins = plan.registry.offers("method", plan.method.name)
+        record = Record(
+            **dict(plan.spec),
+            source_id=self._source_id,
+            method_source_id=plan.blueprint.source_id,
+            start_id=fitter.start_id,
+            backbone_id=fitter.backbone_id,
+            weights_id=fitter.weights_id,
+            model_id=model_id,
+            transductive=bool(fitter.method.transductive),
+            accuracy=score.mean,
+            ci95=score.ci95,
+            episode_accuracies=accuracies.tolist(),
+            stages=stages,
+            seconds={"training": sum(stage.seconds for stage in stages), **seconds},
+            created=datetime.now(UTC),
+            hardware=describe_hardware(plan.device) | {"training_precision": fitter.precision},
+            versions={
+                "fslbench": version("fslbench"),
+                "plugin": origins.get(plan.method, "not installed"),
+                "torch": version("torch"),
+            },
+        )
+        record.id = record.true_id
+        return record
+
+    def _score(self) -> tuple[np.ndarray, dict[str, float]]:
+        """Each episode's accuracy, once the method has passed the probes, and the times."""
+        method, embedder = self.fitter.method, self.fitter.embedder
+        scored, episodes = self.plan.benchmark.scored, self.plan.benchmark.episodes
+        probe_embedding(method, embedder.images(scored), len(scored))
+        started = time.perf_counter()
+        inputs = embedder.for_episodes(scored, episodes)
+        embedded = time.perf_counter()
+        probe = make_task(inputs, episodes[:PROBED_EPISODES][: method.episodes_at_once])
+        probe_queries(method, probe)
+        probe_episodes(method, probe)
+        probed = time.perf_counter()
+        with seeded("evaluation", self.plan.request.seed):
+            accuracies = evaluate(method, inputs, episodes)
+        return accuracies, {
+            "embedding": embedded - started,
+            "episodes": time.perf_counter() - probed,
+        }

@@ -1,0 +1,132 @@
+"""Resolves a request: its classes, data and options, and from them its specification."""
+
+from dataclasses import fields, replace
+from functools import cached_property
+from typing import Any
+
+from fslbench.backbones.base import Precomputed
+from fslbench.data.benchmark import Benchmark
+from fslbench.methods.blueprint import Blueprint
+from fslbench.methods.options import Context, Options, Setting
+from fslbench.methods.pretraining import PretrainingOptions
+from fslbench.plugin.registry import Registry
+from fslbench.runs import choices
+from fslbench.specs.request import Request
+from fslbench.specs.spec import AS_REQUESTED, Spec
+from fslbench.support.errors import UserError
+from fslbench.support.fingerprint import PROTOCOL_VERSION, digest
+from fslbench.tensors.devices import choose_device, has_fast_bfloat16
+from fslbench.tensors.inputs import input_shape
+
+
+class Plan:
+    """Building one decodes the data and refuses what can't run. It builds no network."""
+
+    def __init__(self, request: Request, to_run: bool = True) -> None:
+        self.request, self.registry = request, Registry(request.plugins)
+        self.method = choices.find_method(request, self.registry)
+        self.device = choose_device(request.device)
+        self.backbone = choices.method_backbone(self.method, request, self.registry)
+        pretraining = choices.method_pretraining(self.method, request, self.registry)
+        if to_run:
+            choices.check_installed(self.method, pretraining)
+        choices.split_options(self.method, pretraining, request.options)  # before any decoding
+        self.benchmark = Benchmark(request, self.registry, self.backbone)
+        if self.benchmark.data.store.holds_features and self.backbone:
+            if request.backbone:
+                raise UserError("This dataset already holds features, so it takes no --backbone.")
+            self.backbone = Precomputed
+        frozen = self.backbone is not None and self.backbone.frozen
+        if frozen and not self.method.takes_features:
+            raise UserError(
+                f"{self.method.name} trains on images, so it can't use frozen features."
+            )
+        if frozen and request.pretraining:
+            raise UserError("Frozen features are not pretrained here. Drop --pretraining.")
+        self.pretraining = None if frozen else pretraining
+        self.setting = self._setting()
+        recipe = choices.recipe_values(self.method, pretraining, request.recipe, self.setting)
+        self._recipe = choices.split_options(self.method, pretraining, recipe)
+        self._chosen = choices.split_options(self.method, pretraining, recipe | request.options)
+
+    @cached_property
+    def spec(self) -> Spec:
+        request, benchmark = self.request, self.benchmark
+        data, target = benchmark.data, benchmark.target
+        options, defaults = self._flat(*self._chosen), self._flat(*self._recipe)
+        usual_backbone = choices.default_backbone(self.method, request.recipe)
+        pretraining = self.pretraining.name if self.pretraining else None
+        return Spec(
+            **request.model_dump(include=set(AS_REQUESTED) - {"method"}),
+            method=self.method.name,
+            options=options,
+            overrides={key: value for key, value in options.items() if value != defaults[key]},
+            backbone=self.backbone.name if self.backbone else "none",
+            default_backbone=request.backbone in (None, usual_backbone),
+            pretraining=pretraining,
+            default_pretraining=pretraining
+            in (None, getattr(self.method, "default_pretraining", None)),
+            outside_data=data.store.holds_features or getattr(self.backbone, "outside_data", False),
+            dataset=data.dataset.name,
+            split=data.split.name,
+            default_split=data.has_default_split,
+            partial=data.partial or target.partial,
+            generated=data.dataset.generated or target.dataset.generated,
+            protocol=benchmark.departures,
+            protocol_version=PROTOCOL_VERSION,
+            image_size=None if data.store.holds_features else benchmark.preprocessing.size,
+            data_id=digest(data.fingerprint, target.fingerprint),
+            preprocessing_id=benchmark.preprocessing_id,
+            episodes_id=benchmark.episodes.fingerprint(benchmark.scored),
+        )
+
+    @cached_property
+    def blueprint(self) -> Blueprint:
+        options, recipe = self._chosen[0], self._recipe[0]
+        return Blueprint.of(self.method, options, self._context, self.backbone, recipe)
+
+    @cached_property
+    def pretraining_blueprint(self) -> Blueprint | None:
+        """It holds nothing of the method's, and only the seed that the pretraining uses."""
+        if self.pretraining is None:
+            return None
+        options = self._chosen[1]
+        if not isinstance(options, PretrainingOptions):
+            raise UserError(f"The options of {self.pretraining.name} must be PretrainingOptions.")
+        seed = self.request.seed if options.seed is None else options.seed
+        options, context = (
+            options.model_copy(update={"seed": seed}),
+            replace(self._context, seed=seed),
+        )
+        return Blueprint.of(self.pretraining, options, context, self.backbone)
+
+    @property
+    def _context(self) -> Context:
+        return Context(**{each.name: getattr(self.setting, each.name) for each in fields(Context)})
+
+    def _flat(self, own: Options, of_pretraining: Options | None) -> dict[str, Any]:
+        """Options as `--set` names them. Without a pretraining, only those of its that were set."""
+        theirs = choices.prefixed(of_pretraining.model_dump(mode="json")) if of_pretraining else {}
+        used = {k: v for k, v in theirs.items() if self.pretraining or k in self.request.options}
+        return used | own.model_dump(mode="json")
+
+    def _setting(self) -> Setting:
+        request, benchmark, train = self.request, self.benchmark, self.benchmark.train
+        fewest = int(min(train.counts, default=0))
+        semi_supervised = benchmark.unlabelled is not None
+        # One tiny class is refused by name, instead of quietly shrinking every episode.
+        needed = 0 if semi_supervised else request.shots + request.queries
+        return Setting(
+            shape=input_shape(train, benchmark.preprocessing),
+            characters=benchmark.data.dataset.characters,
+            mean=benchmark.preprocessing.mean,
+            std=benchmark.preprocessing.std,
+            train_classes=len(train.classes),
+            train_images=len(train),
+            semi_supervised=semi_supervised,
+            seed=request.seed,
+            mixed_precision=request.protocol.precision == "auto" and has_fast_bfloat16(self.device),
+            ways=request.ways,
+            shots=request.shots,
+            images_per_class=max(fewest, min(needed, int(max(train.counts, default=0)))),
+        )

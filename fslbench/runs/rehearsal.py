@@ -1,0 +1,60 @@
+"""Tries throwaway copies of a method a little, so that a fault shows before the training."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from fslbench.engine.embedding import Embedder
+from fslbench.engine.evaluation import logits_of
+from fslbench.engine.fitting import Fitter
+from fslbench.engine.probes import PROBED_EPISODES, probe_queries, same_function
+from fslbench.methods.blueprint import Blueprint
+from fslbench.methods.feature_method import HOW_TO_CHANGE_PRETRAINING
+from fslbench.support.errors import UserError
+from fslbench.tensors.inputs import make_task
+from fslbench.tensors.weights import same_weights
+
+
+def rehearse(fitter: Fitter) -> None:
+    check_backbones(fitter)
+    benchmark, method = fitter.benchmark, fitter.blueprint.new_method().to(fitter.device).eval()
+    embedder = Embedder(method, benchmark.preprocessing, fitter.device)
+    first = benchmark.episodes[:PROBED_EPISODES]
+    episodes = replace(first, query=first.query[:, :4], query_labels=first.query_labels[:, :4])
+    embedder.show_base(benchmark.train.first(2, classes=8))
+    task = make_task(
+        embedder.fresh(benchmark.scored, episodes), episodes[: method.episodes_at_once]
+    )
+    logits_of(method, task)
+    probe_queries(method, task)
+
+
+def check_backbones(fitter: Fitter) -> None:
+    """Refuse a change to the backbone that would not do what its author meant."""
+    if (pretrainer := fitter.pretrainer) is None:
+        return
+    images = fitter.embedder.images(fitter.benchmark.scored.first(2, classes=1))[np.arange(2)]
+
+    def layers_differ(blueprint: Blueprint, as_pretraining: bool) -> bool:
+        built, plain = blueprint.new_method().backbone.cpu(), blueprint.new_backbone()
+        assert plain is not None
+        if as_pretraining and built.state_dict().keys() == plain.state_dict().keys():
+            plain.load_state_dict(built.state_dict())  # It may start from weights of its own.
+        modes = [False] if as_pretraining else [False, True]
+        return not same_weights(built, plain) or not all(
+            same_function(built, plain, images, training) for training in modes
+        )
+
+    if layers_differ(pretrainer.blueprint, as_pretraining=True):
+        raise UserError(
+            f"The pretraining {pretrainer.method.name} changes the backbone's layers, but methods "
+            "get only its weights. Keep new layers beside it, or write a fslbench.Backbone."
+        )
+    of_backbone = set(fitter.method.backbone.parameters())
+    updates = [update for stage in fitter.stages for update in stage.updates]
+    trains_it = any(of_backbone & set(update.parameters) for update in updates)
+    if not trains_it and layers_differ(fitter.blueprint, as_pretraining=False):
+        raise UserError(
+            f"{fitter.method.name} changes the backbone in `build`, which runs only after the "
+            f"pretraining. {HOW_TO_CHANGE_PRETRAINING} For other features, override `embed`."
+        )

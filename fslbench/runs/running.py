@@ -1,0 +1,61 @@
+"""`fslbench.run`: answer from the result store, or do the work and store it."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from fslbench.results.record import Record
+from fslbench.results.store import ResultStore
+from fslbench.runs.experiment import Experiment, exclusive
+from fslbench.specs.request import Recipe, Request, make_request
+from fslbench.support.cache import locked
+from fslbench.support.console import say
+
+
+def run(
+    method: Any = "protonet",
+    dataset: Any = "glyphs",
+    *,
+    source: Path | str | None = None,
+    split: Path | str | None = None,
+    ways: int = 5,
+    shots: int = 1,
+    queries: int = 15,
+    episodes: int = 600,
+    seed: int = 0,
+    on: str = "test",
+    protocol: Mapping[str, Any] | None = None,
+    label: str | None = None,
+    recipe: Recipe | str = "fast",
+    backbone: str | None = None,
+    pretraining: Any = None,
+    options: Mapping[str, Any] | None = None,
+    device: str = "auto",
+    plugins: Iterable[Path | str] = (),
+    results: Path | str = "results",
+    again: bool = False,
+) -> Record:
+    """Train and score one method in one setting, and store the record under `results`.
+
+    `method` and `pretraining` are names or classes. `dataset` is a name, a path, or a torch dataset
+    of (image, label). The other arguments are those of `fslbench run`; `options` is its `--set`.
+    """
+    request = make_request(**{key: value for key, value in locals().items() if key in _FIELDS})
+    store = ResultStore(Path(results))
+    store.check_writable()
+    return fulfil(request, store, again)
+
+
+def fulfil(request: Request, store: ResultStore, again: bool = False) -> Record:
+    with exclusive:
+        experiment = Experiment(request)
+        with locked("runs", experiment.planned_id):
+            if not again and (record := store.reuse(experiment.planned_id)):
+                say("This run is already in the store.")
+                return record
+            record = experiment.execute()
+            store.save(record)
+    return record
+
+
+_FIELDS = frozenset(Request.model_fields)

@@ -1,0 +1,88 @@
+"""What a user asks for: the settings of one run."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Literal, Self, get_args
+
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, model_validator
+
+from fslbench.support.errors import Schema, validated
+
+Recipe = Literal["smoke", "fast", "paper"]
+RECIPES: tuple[str, ...] = get_args(Recipe)
+
+
+class Protocol(BaseModel):
+    """The harness's own options (`--protocol KEY=VALUE`). The defaults are the usual protocol."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    image_size: int | None = Field(default=None, ge=16, le=1024)
+    crop: bool = False
+    labelled: float = Field(default=1.0, gt=0, le=1)
+    labelled_level: Literal["sample", "task"] = "sample"
+    imbalance: float | None = Field(default=None, ge=0.01)
+    reuse_images: bool = True
+    test_on: str | None = None
+    test_split: str | None = None
+    test_source: Path | None = None
+    precision: Literal["auto", "float32"] = "auto"
+
+    @model_validator(mode="after")
+    def _are_consistent(self) -> Self:
+        if self.test_on is None and (self.test_split or self.test_source):
+            raise ValueError("test_split and test_source need test_on")
+        if self.labelled == 1 and self.labelled_level != "sample":
+            raise ValueError("labelled_level needs a labelled share below 1")
+        if self.imbalance and not self.reuse_images:
+            raise ValueError("imbalance can't be combined with reuse_images=false")
+        return self
+
+
+class Request(BaseModel):
+    """The arguments of `fslbench.run`, checked."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    method: Any = "protonet"
+    dataset: Any = "glyphs"
+    source: Path | None = None
+    split: str | Path | None = None
+    ways: int = Field(default=5, ge=2)
+    shots: int = Field(default=1, ge=1)
+    queries: int = Field(default=15, ge=1)
+    episodes: int = Field(default=600, ge=1, le=100_000)
+    seed: int = Field(default=0, ge=0, lt=2**32)
+    on: Literal["test", "val"] = "test"
+    protocol: Protocol = Protocol()
+    label: str | None = Field(default=None, min_length=1, max_length=200)
+    recipe: Recipe = "fast"
+    backbone: str | None = None
+    pretraining: Any = None
+    options: dict[str, Any] = {}
+    device: str = "auto"
+    plugins: tuple[Path, ...] = ()
+
+
+def make_request(**arguments: Any) -> Request:
+    """Check a run's arguments. None stands for the default."""
+    given = {key: value for key, value in arguments.items() if value is not None}
+    given["protocol"] = from_text(Protocol, given.get("protocol", {}), "protocol option")
+    return validated(Request, given, "argument")
+
+
+def from_text(
+    model: type[Schema], values: Mapping[str, Any], kind: str, prefix: str = ""
+) -> Schema:
+    """Options whose values may be as typed: "none" where None is allowed, and JSON for lists."""
+    converted = dict(values)
+    for key, value in values.items():
+        if not isinstance(value, str) or key not in model.model_fields:
+            continue
+        text = "null" if value.lower() in ("none", "null") else value
+        if text == "null" or text.startswith(("[", "{")):
+            adapter = TypeAdapter[Any](model.model_fields[key].annotation or Any)
+            with suppress(ValidationError):
+                converted[key] = adapter.validate_json(text)
+    return validated(model, converted, kind, prefix)

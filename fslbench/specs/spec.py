@@ -1,0 +1,96 @@
+"""The specification of a run. Its id, its record, suites and tables all read this one."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from fslbench.specs.request import Request
+from fslbench.specs.values import equal
+from fslbench.support.files import name_of_dataset
+from fslbench.support.fingerprint import digest
+
+SETTINGS_LENGTH = 12  # the start of an id, which runs with equal settings share
+USUAL_PRETRAINING = "supervised"
+# The splits of a user's own data: made from a hash, or taken from the source's folders.
+AUTOMATIC, GIVEN = "auto", "given"
+
+
+class Settings(BaseModel):
+    """Everything that determines a run, apart from code and weights.
+
+    A new field must default to None, which the id leaves out, so that stored ids stay valid.
+    """
+
+    model_config = ConfigDict(allow_inf_nan=False)
+
+    method: str
+    label: str | None = None
+    dataset: str
+    split: str
+    backbone: str
+    pretraining: str | None = None  # None where the backbone is frozen, or is the method's own
+    recipe: str
+    ways: int
+    shots: int
+    queries: int
+    seed: int
+    on: Literal["test", "val"]
+    options: dict[str, Any] = {}  # with the pretraining's, which have a prefix
+    protocol: dict[str, Any] = {}  # the protocol options that differ from the usual
+    protocol_version: int = 1
+    image_size: int | None = None
+    partial: bool = False
+    generated: bool = False
+    outside_data: bool = False
+    data_id: str = ""
+    preprocessing_id: str = ""
+    episodes_id: str
+
+    @property
+    def settings_id(self) -> str:
+        values = {name: getattr(self, name) for name in SETTINGS}
+        unused = {name for name in SETTINGS if values[name] is None} - {"label", "image_size"}
+        return digest({name: values[name] for name in values.keys() - unused})[:SETTINGS_LENGTH]
+
+
+SETTINGS = tuple(Settings.model_fields)
+# What a request and its specification have in common. The rest is resolved on the way.
+_RESOLVED = ("dataset", "split", "backbone", "pretraining", "options", "protocol")
+AS_REQUESTED = tuple(
+    name for name in SETTINGS if name in Request.model_fields and name not in _RESOLVED
+)
+
+
+class Spec(Settings):
+    """The settings, and which of them the user left to the defaults."""
+
+    overrides: dict[str, Any] = {}  # the options that differ from the recipe
+    default_split: bool = True
+    default_backbone: bool = True
+    default_pretraining: bool = True
+
+    def answers(self, request: Request) -> bool:
+        """Whether this is the run that a request asks for, as far as that shows without data."""
+        split = Path(request.split or "")
+        backbone, pretraining = request.backbone, request.pretraining
+        return (
+            all(getattr(self, name) == getattr(request, name) for name in AS_REQUESTED)
+            and self.dataset in (request.dataset, name_of_dataset(request.dataset))
+            and (self.split in (split.stem, split.name) if request.split else self.default_split)
+            and (self.backbone == backbone if backbone else self.default_backbone)
+            and (self.pretraining == pretraining if pretraining else self.default_pretraining)
+            and self._has_protocol_of(request)
+            and self.overrides.keys() <= request.options.keys()
+            and all(equal(self.options.get(key), value) for key, value in request.options.items())
+        )
+
+    def _has_protocol_of(self, request: Request) -> bool:
+        protocol = request.protocol
+        asked = protocol.model_dump(exclude_defaults=True, exclude={"test_source", "image_size"})
+        used = {key: value for key, value in self.protocol.items() if key != "image_size"}
+        if protocol.test_on:
+            asked["test_on"] = name_of_dataset(protocol.test_on)
+            asked["test_split"] = Path(protocol.test_split or used.get("test_split", "")).stem
+        sizes = (self.image_size, self.protocol.get("image_size", "usual"))
+        return asked == used and (protocol.image_size or "usual") in sizes

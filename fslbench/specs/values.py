@@ -1,0 +1,23 @@
+"""Options' values as users type them."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+
+def spelled(values: Mapping[str, Any]) -> str:
+    """Options as a user would type them."""
+    return ", ".join(
+        f"{key}={value if isinstance(value, str) else json.dumps(value)}"
+        for key, value in sorted(values.items())
+    )
+
+
+def equal(value: Any, wanted: Any) -> bool:
+    """Whether a stored value is the wanted one, which may be text as typed: `false`, `1e-3`."""
+    if isinstance(wanted, str) and not isinstance(value, str):
+        try:
+            wanted = json.loads(wanted.lower().replace("none", "null"))
+        except ValueError:
+            return False
+    return bool(value == wanted)

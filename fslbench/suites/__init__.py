@@ -1,0 +1,1 @@
+"""Suites: files that name many runs. Nothing here imports torch."""

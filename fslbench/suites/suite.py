@@ -1,0 +1,179 @@
+"""A suite: a TOML file of methods x datasets x ways x shots x seeds x options."""
+
+import math
+import tomllib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictInt
+
+from fslbench.results.record import Record
+from fslbench.specs.request import Recipe, Request, make_request
+from fslbench.specs.spec import AS_REQUESTED
+from fslbench.specs.values import spelled
+from fslbench.support.errors import UserError, unknown, validated
+from fslbench.support.files import read_text
+
+SHIPPED = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.toml"))}
+MOST_RUNS = 100_000
+
+Item = TypeVar("Item")
+OneOrMore = Annotated[
+    list[Item],
+    BeforeValidator(lambda value: value if isinstance(value, list) else [value]),
+    Field(min_length=1),
+]
+Axes = dict[str, OneOrMore[Any]]
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class _Method(_Table):
+    name: str
+    label: str | None = None
+    backbone: str | None = None
+    pretraining: str | None = None
+    options: Axes = {}
+    protocol: Axes = {}
+
+
+class _Dataset(_Table):
+    name: str
+    source: str | None = None
+    split: str | None = None
+    shots: OneOrMore[StrictInt] | None = None
+    protocol: Axes = {}
+
+
+class _File(_Table):
+    title: str = ""
+    methods: OneOrMore[str | dict[str, Any]]
+    datasets: OneOrMore[str | dict[str, Any]] = ["glyphs"]
+    ways: OneOrMore[StrictInt] = [5]
+    shots: OneOrMore[StrictInt] = [1]
+    seeds: OneOrMore[StrictInt] = [0]
+    queries: StrictInt = 15
+    episodes: StrictInt = 600
+    recipe: Recipe = "fast"
+    on: str = "test"
+    backbone: str | None = None
+    pretraining: str | None = None
+    options: Axes = {}
+    protocol: Axes = {}
+    plugins: OneOrMore[str] = []
+
+
+@dataclass(frozen=True)
+class Suite:
+    path: Path
+    title: str
+    requests: list[Request]
+
+    def select(self, records: Sequence[Record]) -> list[Record]:
+        """The records that answer one of the requests."""
+        wanted: dict[tuple[Any, ...], list[Request]] = {}
+        for request in self.requests:
+            wanted.setdefault(_as_requested(request), []).append(request)
+        return [
+            record
+            for record in records
+            if any(_answers(record, request) for request in wanted.get(_as_requested(record), ()))
+        ]
+
+
+def load_suite(name: Path | str, recipe: str | None = None) -> Suite:
+    """A shipped suite or a user's file. `recipe` replaces the file's own."""
+    path = SHIPPED.get(str(name), Path(name))
+    if not path.is_file():
+        if path.suffix or len(path.parts) > 1:
+            raise UserError(f"The suite file {path} does not exist.")
+        raise unknown("suite", str(name), SHIPPED)
+    text = read_text(path)
+    try:
+        content = tomllib.loads(text) | ({"recipe": recipe} if recipe else {})
+        file = validated(_File, content, "key")
+        unique = {repr(request): request for request in _requests(file, path.parent)}
+    except (tomllib.TOMLDecodeError, UserError) as error:
+        raise UserError(f"{path}: {error}") from None
+    return Suite(path, file.title, list(unique.values()))
+
+
+def title_of(request: Request) -> str:
+    choices = request.model_dump(
+        include={"backbone", "pretraining", "split", "label"}, exclude_none=True
+    )
+    protocol = request.protocol.model_dump(mode="json", exclude_defaults=True)
+    extras = spelled(
+        {key: str(value) for key, value in choices.items()} | protocol | request.options
+    )
+    return (
+        f"{request.method} on {request.dataset}, {request.ways}-way {request.shots}-shot, "
+        f"{request.recipe}, seed {request.seed}{f' ({extras})' if extras else ''}"
+    )
+
+
+def _requests(file: _File, folder: Path) -> Iterator[Request]:
+    def nearby(name: str | None) -> str | None:
+        """Paths are relative to the suite's file."""
+        if name is None or not (path := folder / Path(name).expanduser()).exists():
+            return name
+        return str(path.absolute())
+
+    def dataset_nearby(name: str) -> str | None:
+        """A bare word is a registered name, even beside a folder that is called the same."""
+        return nearby(name) if "/" in name or "." in name else name
+
+    methods = [_entry(_Method, entry, "methods") for entry in file.methods]
+    datasets = [_entry(_Dataset, entry, "datasets") for entry in file.datasets]
+    runs = 0
+    for dataset, method in product(datasets, methods):
+        options = file.options | method.options
+        protocol = file.protocol | dataset.protocol | method.protocol
+        shot_counts = dataset.shots or file.shots
+        axes = [file.seeds, file.ways, shot_counts, *options.values(), *protocol.values()]
+        if (runs := runs + math.prod(map(len, axes))) > MOST_RUNS:
+            raise UserError(f"it holds more than the limit of {MOST_RUNS:,} runs.")
+        for key in protocol.keys() & {"test_on", "test_source", "test_split"}:
+            resolve = dataset_nearby if key == "test_on" else nearby
+            protocol[key] = [resolve(str(value)) for value in protocol[key]]
+        for seed, ways, shots, chosen, changed in product(
+            file.seeds, file.ways, shot_counts, _combinations(options), _combinations(protocol)
+        ):
+            yield make_request(
+                **file.model_dump(include={"queries", "episodes", "recipe", "on"}),
+                method=method.name,
+                label=method.label,
+                backbone=method.backbone or file.backbone,
+                pretraining=method.pretraining or file.pretraining,
+                dataset=dataset_nearby(dataset.name),
+                source=nearby(dataset.source),
+                split=nearby(dataset.split),
+                seed=seed,
+                ways=ways,
+                shots=shots,
+                options=chosen,
+                protocol=changed,
+                plugins=[nearby(plugin) for plugin in file.plugins],
+            )
+
+
+def _entry(model: Any, entry: str | dict[str, Any], key: str) -> Any:
+    return validated(model, {"name": entry} if isinstance(entry, str) else entry, f"{key} key")
+
+
+def _combinations(axes: Mapping[str, list[Any]]) -> list[dict[str, Any]]:
+    return [dict(zip(axes, chosen, strict=True)) for chosen in product(*axes.values())]
+
+
+def _as_requested(run: Request | Record) -> tuple[Any, ...]:
+    return tuple(getattr(run, name) for name in AS_REQUESTED)
+
+
+def _answers(record: Record, request: Request) -> bool:
+    enough = record.episodes == request.episodes or not request.protocol.reuse_images
+    return enough and record.answers(request)

@@ -1,0 +1,1 @@
+"""Errors, progress, files, the cache and its hashes."""

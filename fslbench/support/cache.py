@@ -1,0 +1,149 @@
+"""The cache: folders that are built once, under a lock, and checked before every use."""
+
+import json
+import os
+import re
+import shutil
+import tempfile
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from pathlib import Path
+
+import platformdirs
+from filelock import FileLock, Timeout
+
+from fslbench.support.console import say, warn
+from fslbench.support.errors import unknown
+from fslbench.support.fingerprint import DIGEST_LENGTH, checksum, files_below
+
+KINDS = {
+    "downloads": "datasets as downloaded",
+    "images": "decoded images",
+    "stages": "trained weights and checkpoints",
+    "features": "embedded images",
+    "models": "finished runs' models, for predict and plot",
+    "plugins": "files that a cluster's worker was sent",
+    "sources": "where your copies of datasets are",
+}
+MANIFEST = "manifest.json"
+
+
+_scratch: ContextVar[str | None] = ContextVar("scratch", default=None)
+
+
+@contextmanager
+def scratch_cache() -> Iterator[None]:
+    """Work in an empty cache, which is thrown away afterwards."""
+    with tempfile.TemporaryDirectory() as folder:
+        token = _scratch.set(folder)
+        try:
+            yield
+        finally:
+            _scratch.reset(token)
+
+
+def cache_root() -> Path:
+    chosen = _scratch.get() or os.environ.get("FSLBENCH_CACHE")
+    return Path(chosen).expanduser() if chosen else platformdirs.user_cache_path("fslbench")
+
+
+def entry_path(kind: str, key: str) -> Path:
+    return cache_root() / kind / key
+
+
+@contextmanager
+def locked(kind: str, key: str) -> Iterator[None]:
+    """Hold an entry against other processes. The system frees the lock if this one dies."""
+    lock = _lock(kind, key)
+    try:
+        lock.acquire(timeout=2)
+    except Timeout:
+        say("Waiting for another process that is doing the same work.")
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def cached_folder(kind: str, key: str, build: Callable[[Path], object]) -> Path:
+    """The entry's folder. If it is missing or damaged, `build` fills a new one first.
+
+    The lock only saves work, as it may not span machines. Safety comes from each builder having
+    a draft of its own, and from the rename, which succeeds for the first to finish.
+    """
+    folder = entry_path(kind, key)
+    with locked(kind, key):
+        if folder.exists():
+            if is_intact(folder):
+                return folder
+            warn(f"The cache entry {folder} is damaged. Rebuilding it.")
+            shutil.rmtree(folder, ignore_errors=True)
+        draft = folder.with_suffix(f".draft-{uuid.uuid4().hex}")
+        draft.mkdir(parents=True)
+        try:
+            build(draft)
+            (draft / MANIFEST).write_text(json.dumps(_manifest(draft, key)))
+            draft.rename(folder)
+        except Exception:
+            if not is_intact(folder):  # Otherwise a rival won, and its entry serves both.
+                raise
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+        for beaten_or_abandoned in folder.parent.glob(f"{key}.draft*"):
+            shutil.rmtree(beaten_or_abandoned, ignore_errors=True)
+    return folder
+
+
+def is_intact(folder: Path) -> bool:
+    """Whether a folder holds the very bytes that were built for its key."""
+    try:
+        return bool(json.loads((folder / MANIFEST).read_bytes()) == _manifest(folder, folder.name))
+    except (FileNotFoundError, ValueError):
+        return False
+
+
+def cache_usage() -> dict[str, tuple[int, int]]:
+    """For each kind, its number of entries and of bytes."""
+    entries = {kind: _entries(kind) for kind in KINDS}
+    return {kind: (len(paths), sum(map(_size, paths))) for kind, paths in entries.items()}
+
+
+def clear_cache(kinds: Iterable[str] = KINDS) -> int:
+    """Delete the entries of these kinds, except those being built. Returns the bytes freed."""
+    kinds = list(kinds)
+    for kind in kinds:
+        if kind not in KINDS:
+            raise unknown("kind of cache entry", kind, KINDS)
+    freed = 0
+    for kind in kinds:
+        for path in _entries(kind):
+            try:
+                with _lock(kind, path.name[:DIGEST_LENGTH]).acquire(timeout=0):
+                    freed += _size(path)
+                    shutil.rmtree(path) if path.is_dir() else path.unlink()
+            except Timeout:
+                warn(f"{path} is in use and stays.")
+    return freed
+
+
+def _entries(kind: str) -> list[Path]:
+    # Only names that this module gave: FSLBENCH_CACHE may be a folder that holds other things.
+    ours = re.compile(rf"[0-9a-f]{{{DIGEST_LENGTH}}}(\.(draft|checkpoint|path).*)?")
+    paths = (cache_root() / kind).glob("*")
+    return [path for path in paths if ours.fullmatch(path.name) and not path.is_symlink()]
+
+
+def _size(path: Path) -> int:
+    return sum(file.stat().st_size for file in (path, *path.rglob("*")) if file.is_file())
+
+
+def _lock(kind: str, key: str) -> FileLock:
+    return FileLock(cache_root() / "locks" / f"{kind}-{key}.lock")
+
+
+def _manifest(folder: Path, key: str) -> dict[str, str]:
+    files = files_below(folder)
+    return {"key": key} | {name: checksum(files[name]) for name in files if name != MANIFEST}

@@ -1,0 +1,95 @@
+"""The one exception that a user's mistake raises, and helpers that word it."""
+
+import difflib
+import errno
+import traceback
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
+
+Schema = TypeVar("Schema", bound="BaseModel")
+
+
+class UserError(Exception):
+    """A problem that the user can fix. The message names the cause and the remedy."""
+
+
+def listed(names: Iterable[object], limit: int = 8) -> str:
+    """Join names with commas, counting those past the limit."""
+    texts = [str(name) for name in names]
+    rest = f" and {len(texts) - limit} more" if len(texts) > limit else ""
+    return ", ".join(texts[:limit]) + rest
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> UserError:
+    """The error for a misspelt name, with the nearest known one."""
+    choices = sorted(known)
+    nearest = difflib.get_close_matches(name.lower(), choices, n=1)
+    hint = f" Did you mean '{nearest[0]}'?" if nearest else ""
+    return UserError(f"Unknown {kind} '{name}'.{hint} Choices: {listed(choices, 40) or 'none'}.")
+
+
+def validated(
+    model: type[Schema], values: Mapping[str, Any], kind: str, prefix: str = ""
+) -> Schema:
+    """Build a pydantic model, naming the first unknown key or bad value as a `kind`.
+
+    `prefix` is what the user typed before each key.
+    """
+    from pydantic import ValidationError
+
+    for key in values:
+        if key not in model.model_fields:
+            raise unknown(kind, key, model.model_fields)
+    try:
+        return model.model_validate(values)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        reason = problem["msg"].removeprefix("Value error, ")
+        if not problem["loc"]:
+            raise UserError(f"Bad {kind}s: {reason}.") from None
+        key = prefix + str(problem["loc"][0])
+        if problem["type"] == "missing":
+            raise UserError(f"The {kind} '{key}' is missing.") from None
+        raise UserError(f"Bad {kind} {key}={problem['input']!r}: {reason}.") from None
+
+
+def located(error: BaseException) -> str:
+    """One line for an exception in a plugin: what went wrong, and where in the plugin's code."""
+    frames = traceback.extract_tb(error.__traceback__)
+    core = Path(__file__).parents[1]
+    outside = [
+        frame
+        for frame in frames
+        if not (path := Path(frame.filename)).is_relative_to(core)
+        and path.is_file()
+        and path.name != "contextlib.py"
+    ]
+    own = [frame for frame in outside if "site-packages" not in frame.filename][-1:] or outside[:1]
+    place = f" ({own[0].filename}, line {own[0].lineno})" if own else ""
+    return f"{type(error).__name__}: {str(error).partition(chr(10))[0]}{place}"
+
+
+@contextmanager
+def blaming(culprit: str) -> Iterator[None]:
+    """Turn a crash in a plugin's code into an error that names the plugin and the line."""
+    try:
+        yield
+    except (UserError, OSError):
+        raise
+    except Exception as error:
+        raise UserError(f"{culprit} failed with {located(error)}") from error
+
+
+def explained(error: BaseException) -> str:
+    """What to tell the user about an error."""
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return (
+            "The disk is full. Free some space (see `fslbench cache`) or point FSLBENCH_CACHE "
+            "elsewhere, and repeat the command: finished work is kept."
+        )
+    return str(error) if isinstance(error, UserError | OSError) else located(error)

@@ -1,0 +1,1 @@
+"""Tasks, inputs, devices and weights: what passes between data and methods."""

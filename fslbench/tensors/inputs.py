@@ -1,0 +1,96 @@
+"""Batches of normalised images or of features, gathered by position."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fslbench.data.decoding import Preprocessing
+from fslbench.data.episodes import Episodes
+from fslbench.data.parts import Part
+from fslbench.tensors.devices import to_device
+from fslbench.tensors.task import Task
+
+SHARE_OF_GPU_FOR_IMAGES = 0.25
+
+
+class Inputs(Protocol):
+    """Gives float32 [*positions.shape, *shape] for an array of positions in a part."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def device(self) -> torch.device: ...
+
+    def __getitem__(self, positions: np.ndarray) -> Tensor: ...
+
+
+def normalise(stored: Tensor, preprocessing: Preprocessing) -> Tensor:
+    """From the store's uint8 [count, channels, side, side] to what a method sees."""
+    if stored.ndim == 2:
+        return stored
+    images = stored.float()
+    if preprocessing.size != preprocessing.stored_size:
+        images = torch.nn.functional.interpolate(images, preprocessing.size, mode="bicubic")
+    moments = np.array([preprocessing.mean, preprocessing.std], np.float32)
+    mean, std = to_device(255 * moments[..., None, None], images.device)
+    return images.sub_(mean).div_(std)
+
+
+class Images:
+    """A part's images, straight from the store, or from a GPU's memory if they fit there."""
+
+    def __init__(self, part: Part, preprocessing: Preprocessing, device: torch.device) -> None:
+        self.device, self._preprocessing, self._turns = device, preprocessing, part.turns
+        self._stored, self._rows = torch.from_numpy(part.store.inputs), part.rows
+        self.shape = input_shape(part, preprocessing)
+        if device.type == "cuda":
+            used, rows = np.unique(part.rows, return_inverse=True)
+            room = SHARE_OF_GPU_FOR_IMAGES * torch.cuda.mem_get_info(device)[0]
+            if len(used) * self._stored[0].nbytes < room:
+                self._stored, self._rows = self._stored[used].to(device), rows
+
+    def __getitem__(self, positions: np.ndarray) -> Tensor:
+        flat = positions.ravel()
+        rows = to_device(self._rows[flat], self._stored.device)
+        stored = to_device(self._stored.index_select(0, rows), self.device)
+        for turn in range(1, 4):
+            if len(turned := np.flatnonzero(self._turns[flat] == turn)):
+                index = to_device(turned, self.device)
+                stored.index_copy_(0, index, stored.index_select(0, index).rot90(turn, (2, 3)))
+        return normalise(stored, self._preprocessing).view(*positions.shape, *self.shape)
+
+
+class Features:
+    """Embedded images. `rows` says where each position is, if only some were embedded."""
+
+    def __init__(self, values: Tensor, rows: np.ndarray | None = None) -> None:
+        self.values, self._rows = values, rows
+        self.shape, self.device = tuple(values.shape[1:]), values.device
+
+    def __getitem__(self, positions: np.ndarray) -> Tensor:
+        rows = positions if self._rows is None else self._rows[positions]
+        gathered = self.values.index_select(0, to_device(rows.ravel(), self.device))
+        return gathered.view(*positions.shape, *self.shape)
+
+
+def input_shape(part: Part, preprocessing: Preprocessing) -> tuple[int, ...]:
+    if part.store.holds_features:
+        return tuple(part.store.inputs.shape[1:])
+    return preprocessing.channels, preprocessing.size, preprocessing.size
+
+
+def make_task(
+    inputs: Inputs, episodes: Episodes, change: Callable[[Tensor], Tensor] = lambda values: values
+) -> Task:
+    """A task without its queries' labels."""
+    return Task(
+        support=change(inputs[episodes.support]),
+        labels=to_device(episodes.labels.copy(), inputs.device),
+        query=change(inputs[episodes.query]),
+        ways=episodes.ways,
+        seeds=episodes.seeds.tolist(),
+    )

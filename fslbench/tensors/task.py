@@ -1,0 +1,90 @@
+"""What a method is given: a batch of episodes."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal, Self
+
+import torch
+from torch import Tensor
+
+from fslbench.tensors.devices import to_device
+
+
+@dataclass(frozen=True)
+class Task:
+    """A batch of episodes. Inputs are images [channels, height, width], or what `embed` gave."""
+
+    support: Tensor  # [episodes, n, ...]
+    labels: Tensor  # [episodes, n], from 0 to ways - 1
+    query: Tensor  # [episodes, m, ...]
+    ways: int
+    seeds: Sequence[int] = ()  # one for each episode
+
+    def one_hot(self) -> Tensor:
+        """The support labels as floats, [episodes, n, ways]."""
+        classes = torch.arange(self.ways, device=self.labels.device)
+        return (self.labels[..., None] == classes).to(self.support.dtype)
+
+    def class_shares(self) -> Tensor:
+        """Each support input's share of its class, [episodes, ways, n]. A class's sum to 1.
+
+        Weighted by these, unequal classes count alike: how many examples someone happened to
+        collect says nothing about how common a class is.
+        """
+        members = self.one_hot().mT
+        return members / members.sum(2, keepdim=True)
+
+    def class_means(self) -> Tensor:
+        """The mean of each class's support inputs, [episodes, ways, ...]."""
+        means = self.class_shares() @ self.support.flatten(2)
+        return means.unflatten(2, self.support.shape[2:])
+
+    def support_cross_entropy(self, logits: Tensor) -> Tensor:
+        """Each episode's loss on support logits [episodes, n, ways]. Classes count alike."""
+        return -(self.class_shares().mT * logits.log_softmax(2)).sum(1).mean(1)
+
+    def randn(self, *shape: int) -> Tensor:
+        """Normal noise [episodes, *shape]. An episode's noise is the same in any batch."""
+        noise = torch.empty(len(self.support), *shape)
+        for values, generator in zip(noise, self._generators, strict=True):
+            values.normal_(generator=generator)
+        return to_device(noise, self.support.device)
+
+    def map(self, function: Callable[[Tensor], Tensor]) -> Self:
+        """The same task with a function applied to `support` and to `query`."""
+        return replace(self, support=function(self.support), query=function(self.query))
+
+    def embedded(self, embed: Callable[[Tensor], Tensor]) -> Self:
+        """The same task after `embed`, which gets all its images as one batch [images, ...]."""
+        images = torch.cat([self.support, self.query], dim=1)
+        features = embed(images.flatten(0, 1)).unflatten(0, images.shape[:2])
+        shots = self.support.shape[1]
+        return replace(self, support=features[:, :shots], query=features[:, shots:])
+
+    @cached_property
+    def _generators(self) -> list[torch.Generator]:
+        seeds = self.seeds or range(len(self.support))
+        return [torch.Generator().manual_seed(seed) for seed in seeds]
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingTask(Task):
+    """Episodes of training classes, whose queries come with their labels."""
+
+    query_labels: Tensor  # [episodes, m]
+    unlabelled: Tensor | None = None  # [episodes, u, ...], in a semi-supervised protocol
+    unlabelled_classes: Literal["same", "other"] = "same"  # relative to the episode's classes
+
+    def cross_entropy(self, logits: Tensor) -> Tensor:
+        """The mean loss of the queries' logits [episodes, m, ways]."""
+        return torch.nn.functional.cross_entropy(logits.flatten(0, 1), self.query_labels.flatten())
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Training images labelled with their class among all the training classes."""
+
+    inputs: Tensor  # [size, ...]
+    labels: Tensor  # [size]
+    unlabelled: Tensor | None = None  # [u, ...], in a semi-supervised protocol

@@ -1,1 +1,0 @@
-"""The one training loop, and the stages that methods describe to it."""

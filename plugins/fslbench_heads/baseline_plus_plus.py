@@ -1,0 +1,20 @@
+"""Baseline++."""
+
+import fslbench
+from fslbench_heads.finetune import FineTune
+
+
+class BaselinePlusPlus(FineTune):
+    """`finetune` on the `cosine` pretraining.
+
+    The paper starts its head at random.
+    """
+
+    name = "baseline++"
+    citation = fslbench.Citation(
+        "Chen et al.",
+        2019,
+        "A Closer Look at Few-shot Classification",
+        "https://arxiv.org/abs/1904.04232",
+    )
+    default_pretraining = "cosine"

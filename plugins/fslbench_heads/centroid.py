@@ -1,0 +1,20 @@
+"""The cosine centroid."""
+
+from torch import Tensor
+
+import fslbench
+
+
+class Centroid(fslbench.FeatureMethod):
+    """The class mean with the highest cosine.
+
+    The paper calls it Classifier-Baseline.
+    """
+
+    name = "centroid"
+    citation = fslbench.Citation(
+        "Chen et al.", 2021, "Meta-Baseline: Exploring Simple Meta-Learning for Few-Shot Learning"
+    )
+
+    def classify(self, task: fslbench.Task) -> Tensor:
+        return 10 * fslbench.cosines(task.query, task.class_means())

@@ -1,0 +1,34 @@
+"""Logistic regression."""
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+import fslbench
+from fslbench_heads.normalised import NormalisedMethod, NormalisedOptions
+from fslbench_heads.softmax_solver import fit_softmax
+
+
+class SoftmaxOptions(NormalisedOptions):
+    penalty: float = Field(0.03, ge=1e-5, description="On the classifier's squared weights")
+
+
+class LogisticRegression(NormalisedMethod):
+    """A softmax classifier on normalised features: the control for feature synthesis.
+
+    It minimises the support's cross-entropy plus `penalty` / 2 × ‖W‖², until W is within 1% of the
+    optimum.
+    """
+
+    name = "logreg"
+    citation = fslbench.Citation(
+        "Tian et al.",
+        2020,
+        "Rethinking Few-Shot Image Classification: A Good Embedding Is All You Need?",
+    )
+    options: SoftmaxOptions
+
+    def classify(self, task: fslbench.Task) -> Tensor:
+        task = task.map(self.normalised)
+        weights, bias = fit_softmax(task, self.options.penalty)
+        return torch.baddbmm(bias, weights, task.query.mT).mT

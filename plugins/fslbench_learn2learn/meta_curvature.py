@@ -1,0 +1,20 @@
+"""learn2learn's Meta-Curvature."""
+
+from typing import Any
+
+import torch
+
+import fslbench
+from fslbench_learn2learn.maml import PeerMaml
+
+
+class MetaCurvature(PeerMaml):
+    """learn2learn's Meta-Curvature, which learns to transform gradients."""
+
+    name = "l2l-meta-curvature"
+    citation = fslbench.Citation("Park and Oliva", 2019, "Meta-Curvature")
+
+    def wrap(self, l2l: Any, rate: float, first_order: bool) -> Any:
+        self.network.to(memory_format=torch.contiguous_format)  # Its transform calls `view`.
+        transform = l2l.optim.transforms.MetaCurvatureTransform
+        return l2l.algorithms.GBML(self.network, transform, rate, first_order=first_order)

@@ -1,0 +1,31 @@
+"""MetaGAN+RN."""
+
+from typing import Any, Literal
+
+from pydantic import Field
+
+import fslbench
+from fslbench_metagan import adversarial
+from fslbench_metric import relationnet
+
+
+class MetaGanRelationOptions(adversarial.AdversarialOptions, relationnet.RelationOptions):
+    objective: Literal["cross_entropy"] = Field(
+        "cross_entropy", description="The scores are logits"
+    )
+
+
+def paper_recipe(setting: fslbench.Setting) -> dict[str, Any]:
+    changes = adversarial.paper_recipe(setting, relationnet.paper_recipe(setting))
+    return changes | {"objective": "cross_entropy"}
+
+
+class MetaGanRelationNet(adversarial.MetaGan, relationnet.RelationNet):
+    """A Relation Network that also learns to reject generated images."""
+
+    name = "metagan-rn"
+    citation = fslbench.Citation(
+        "Zhang et al.", 2018, "MetaGAN: An Adversarial Approach to Few-Shot Learning"
+    )
+    options: MetaGanRelationOptions
+    recipes = {"paper": paper_recipe}

@@ -1,0 +1,44 @@
+"""Prototypical Networks."""
+
+from typing import Any
+
+from pydantic import Field
+from torch import Tensor
+
+import fslbench
+from fslbench_metric.metric_learner import MetricLearner
+
+
+class ProtoNetOptions(fslbench.EpisodicOptions):
+    sharpness: float | None = Field(
+        None, gt=0, description="Train on this times the mean squared difference, not on the sum"
+    )
+
+
+def _fast(setting: fslbench.Setting) -> dict[str, Any]:
+    # Photographs have many features, whose sum starts far too sharp for a short training.
+    return {} if setting.characters else {"sharpness": 16}
+
+
+class ProtoNet(MetricLearner):
+    """The nearest class mean in a learned space, by squared distance.
+
+    `paper` trains for 20,000 episodes, by when its rate has halved ten times.
+    """
+
+    name = "protonet"
+    citation = fslbench.Citation(
+        "Snell et al.",
+        2017,
+        "Prototypical Networks for Few-shot Learning",
+        "https://arxiv.org/abs/1703.05175",
+    )
+    options: ProtoNetOptions
+    recipes = {"fast": _fast}
+
+    def classify(self, task: fslbench.Task) -> Tensor:
+        return -fslbench.squared_distances(task.query, task.class_means())
+
+    def loss(self, task: fslbench.TrainingTask) -> Tensor:
+        scale = (self.options.sharpness or self.backbone.width) / self.backbone.width
+        return task.cross_entropy(scale * self.classify(task.embedded(self.embed)))

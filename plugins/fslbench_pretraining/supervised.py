@@ -1,0 +1,15 @@
+"""The usual pretraining. Its loss is the one that `fslbench.Pretraining` starts from."""
+
+import fslbench
+
+
+class Supervised(fslbench.Pretraining):
+    """Cross-entropy of a linear classifier of the training classes."""
+
+    name = "supervised"
+    citation = fslbench.Citation(
+        "Chen et al.",
+        2019,
+        "A Closer Look at Few-shot Classification",
+        "https://arxiv.org/abs/1904.04232",
+    )

@@ -1,0 +1,26 @@
+"""TIM's gradient in closed form. tests/test_heads.py holds it to autograd's."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import fslbench
+from fslbench_heads.quick_grads import Grad, cross_entropy_grad, through_cosines
+
+
+def tim_grad(task: fslbench.Task, options: Any) -> Grad:
+    support_grad = cross_entropy_grad(task)
+
+    def logits_grad(logits: Tensor) -> Tensor:
+        support, query = logits.tensor_split([task.support.shape[1]], dim=2)
+        log_probs = query.log_softmax(1)
+        probs = log_probs.exp()
+        log_marginal = probs.mean(2, keepdim=True).clamp_min(1e-30).log()
+        # The gradient in the probabilities, up to a constant that the softmax ignores.
+        grads = options.balance_weight * log_marginal - options.confidence_weight * log_probs
+        query_grad = probs * (grads - (probs * grads).sum(1, keepdim=True)) / query.shape[2]
+        return torch.cat([options.support_weight * support_grad(support), query_grad], dim=2)
+
+    points = torch.cat([task.support, task.query], dim=1)
+    return through_cosines(logits_grad, points, options.temperature)
