@@ -31,7 +31,8 @@ from fslbench.tensors.inputs import Images, make_task
 from samples import make_classes
 
 FILE = Path(__file__).with_name("golden.json")
-TOLERANCE = 2e-3  # of the largest value in a list: CPUs round differently
+# Shares of the largest value in a list. In training, another CPU's rounding can flip a ReLU.
+TOLERANCE, TOLERANCE_AFTER_TRAINING = 2e-4, 5e-3
 REGISTRY = Registry()
 CLASSES = make_classes([f"class{number:02}" for number in range(20)], images=8)
 PAIRS = [(pixels, label) for label, images in CLASSES.items() for pixels in images]
@@ -49,12 +50,13 @@ def summary(values):
     return (np.random.default_rng(0).normal(size=(4, len(flat))) @ flat / len(flat) ** 0.5).tolist()
 
 
-def trained(method, pretraining=None):
+def trained(method, pretraining=None, plugin=None, **changes):
     """The loss of every update in a few steps, and then the test's logits."""
     known = Plan(request(method)).spec.options
-    wanted = {"steps": 3, "pretrain_steps": 3, "augment": 1, "pretrain_lr": 0.01}
-    options = {key: value for key, value in wanted.items() if key in known}
-    fitter = Experiment(request(method, pretraining=pretraining, options=options)).fitter
+    wanted = {"steps": 3, "pretrain_steps": 3, "augment": 1, "lr": 1e-4, "pretrain_lr": 1e-3}
+    options = {key: value for key, value in wanted.items() if key in known} | changes
+    more = {"backbone": "smooth", "plugins": [plugin]} if plugin else {}
+    fitter = Experiment(request(method, pretraining=pretraining, options=options, **more)).fitter
     losses, backward = [], torch.autograd.backward
 
     def noting(loss, **more):
@@ -67,6 +69,17 @@ def trained(method, pretraining=None):
     inputs = fitter.embedder.fresh(benchmark.scored, benchmark.episodes)
     logits = logits_of(fitter.method, make_task(inputs, benchmark.episodes))
     return {"losses": losses, "probs": summary(logits.softmax(2))}
+
+
+def training():
+    """The loop and the base classes' optimisers at full rate, on a network without kinks."""
+    plugin = Path(__file__).with_name("smooth_backbone.py")
+    runs = {
+        "sgd": trained("centroid", None, plugin, pretrain_steps=12, pretrain_lr=0.2),
+        "adam": trained("centroid", None, plugin, pretrain_steps=12, pretrain_optimizer="adam"),
+        "episodes": trained("matching", None, plugin, steps=12, lr=3e-3, clip=0.5),
+    }
+    return {f"{name}, {kind}": values for name in runs for kind, values in runs[name].items()}
 
 
 def backbone(name):
@@ -143,7 +156,7 @@ def cases():
     """Each case's function, and the classes whose source may change its numbers."""
     found = {
         f"core: {f.__name__}": (f, [])
-        for f in (augmentation, decoding, feeds, schedules, selection)
+        for f in (augmentation, decoding, feeds, schedules, selection, training)
     }
     for name in REGISTRY.names("backbone"):
         found[f"backbone: {name}"] = partial(backbone, name), [("backbone", name)]
@@ -170,10 +183,11 @@ def keys(classes):
     return [PROTOCOL_VERSION, *map(source_digest, classes)]
 
 
-def agree(found, stored):
+def agree(case, found, stored):
+    share = TOLERANCE_AFTER_TRAINING if case.startswith(("method", "pretraining")) else TOLERANCE
     return found.keys() == stored.keys() and all(
         len(found[name]) == len(values)
-        and np.allclose(found[name], values, 0, TOLERANCE * np.abs(values).max(initial=0))
+        and np.allclose(found[name], values, 0, share * np.abs(values).max(initial=0))
         for name, values in stored.items()
     )
 
@@ -183,7 +197,7 @@ def renewed(stored):
     entries = {}
     for name, (function, classes) in cases().items():
         entry, old = {"keys": keys(classes), "values": function()}, stored.get(name)
-        if old and agree(entry["values"], old["values"]):
+        if old and agree(name, entry["values"], old["values"]):
             entry["values"] = old["values"]
         elif old and old["keys"] == entry["keys"]:
             sys.exit(

@@ -17,7 +17,7 @@ def test_the_numbers_are_the_stored_ones(name):
     assert golden.keys(classes) == STORED[name]["keys"], (
         "The source or the version changed. Store that with `python tests/golden.py`."
     )
-    assert golden.agree(function(), STORED[name]["values"]), (
+    assert golden.agree(name, function(), STORED[name]["values"]), (
         "The core changed a number, and caches would go on serving the old one. Raise "
         "PROTOCOL_VERSION in fslbench/support/fingerprint.py, then run `python tests/golden.py`."
     )

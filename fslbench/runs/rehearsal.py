@@ -10,6 +10,7 @@ from fslbench.engine.fitting import Fitter
 from fslbench.engine.probes import PROBED_EPISODES, probe_queries, same_function
 from fslbench.methods.blueprint import Blueprint
 from fslbench.methods.feature_method import HOW_TO_CHANGE_PRETRAINING
+from fslbench.methods.method import Method
 from fslbench.support.errors import UserError
 from fslbench.tensors.inputs import make_task
 from fslbench.tensors.weights import same_weights
@@ -36,6 +37,8 @@ def check_backbones(fitter: Fitter) -> None:
     images = fitter.embedder.images(fitter.benchmark.scored.first(2, classes=1))[np.arange(2)]
 
     def layers_differ(blueprint: Blueprint, as_pretraining: bool) -> bool:
+        if blueprint.method.build is Method.build:
+            return False
         built, plain = blueprint.new_method().backbone.cpu(), blueprint.new_backbone()
         assert plain is not None
         if as_pretraining and built.state_dict().keys() == plain.state_dict().keys():

@@ -65,7 +65,8 @@ def seeded(*purpose: object) -> Iterator[None]:
     with torch.random.fork_rng(gpus):
         random.seed(seed)
         np.random.seed(seed)
-        torch.manual_seed(seed)
+        # `torch.manual_seed` takes a millisecond to note the seed for GPUs that aren't there.
+        (torch if torch.accelerator.is_available() else torch.default_generator).manual_seed(seed)
         try:
             yield
         finally:

@@ -52,7 +52,9 @@ class DistributionCalibration(Synthesis):
         """R [rank, width], such that R'R is the class's covariance in its leading directions."""
         deviations = (members - members.mean(0)) / max(1, len(members) - 1) ** 0.5
         _, directions = torch.linalg.eigh((deviations @ deviations.T).cpu())
-        return directions[:, -self.options.rank :].T.to(members.device) @ deviations
+        leading = directions[:, -self.options.rank :]
+        leading = leading.where(leading[0] >= 0, -leading)  # The sign varies by hardware.
+        return leading.T.to(members.device) @ deviations
 
     def classify(self, task: fslbench.Task) -> Tensor:
         return super().classify(task.map(lambda values: signed_power(values, self.options.power)))
