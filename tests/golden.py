@@ -17,6 +17,7 @@ import fslbench
 from fslbench.data.decoding import Preprocessing, decode
 from fslbench.engine.evaluation import logits_of
 from fslbench.engine.loop import Loop
+from fslbench.engine.validation import validator
 from fslbench.methods.augmentation import augment
 from fslbench.methods.feeds import TrainingData
 from fslbench.plugin.registry import Registry
@@ -132,6 +133,23 @@ def schedules():
     return {name: summary(list(map(rate, range(50)))) for name, rate in rates.items()}
 
 
+def scoring():
+    """What validation and a whole run make of fixed features."""
+    random, labels = np.random.default_rng(0), np.arange(28).repeat(160)
+    features = random.normal(size=(28, 8))[labels] + random.normal(size=(len(labels), 8))
+    with scratch_cache():
+        data = list(zip(features, labels, strict=True))
+        experiment = Experiment(make_request(method="centroid", dataset=data, episodes=20))
+        record, fitter = experiment.execute(), experiment.fitter
+        found = {"episodes": summary(record.episode_accuracies), "ci95_data": [record.ci95_data]}
+        for feed in (fslbench.Batches(1), fslbench.Episodic(3, 2, 1)):
+            stage = fslbench.Stage("golden", 999, feed, [])
+            found[type(feed).__name__] = summary(
+                validator(stage, fitter.embedder, fitter.benchmark)()
+            )
+    return found
+
+
 def selection():
     """When a stage is validated, and which weights it keeps, for accuracies given in turn."""
     fitter = Experiment(request("centroid")).fitter
@@ -139,9 +157,9 @@ def selection():
         fitter.benchmark.train, fitter.embedder.images(fitter.benchmark.train), False
     )
     courses = {"rising": range(50, 58), "noisy": [50, 55, 58, 59, 60, 60.3, 60.1, 60.2]}
-    found = {}
+    found, wobble = {}, np.random.default_rng(0).normal(0, 4, (8, 300))
     for name, course in (courses | {"falling": [50, 70, 65, 60, 55, 50, 45, 40]}).items():
-        layer, accuracies = torch.nn.Linear(1, 1), iter(course)
+        layer, accuracies = torch.nn.Linear(1, 1), iter(np.array(course)[:, None] + wobble)
         update = fslbench.Update(
             layer, lambda batch, layer=layer: layer.bias.sum(), torch.optim.SGD
         )
@@ -156,7 +174,7 @@ def cases():
     """Each case's function, and the classes whose source may change its numbers."""
     found = {
         f"core: {f.__name__}": (f, [])
-        for f in (augmentation, decoding, feeds, schedules, selection, training)
+        for f in (augmentation, decoding, feeds, schedules, scoring, selection, training)
     }
     for name in REGISTRY.names("backbone"):
         found[f"backbone: {name}"] = partial(backbone, name), [("backbone", name)]

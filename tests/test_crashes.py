@@ -151,7 +151,8 @@ class Auxiliary(fslbench.EpisodicMethod):
 
         def loss(batch):
             logits = head(self.backbone(batch.inputs))
-            return torch.nn.functional.cross_entropy(logits, batch.labels)
+            self.calls = getattr(self, "calls", 0) + 1
+            return self.calls * torch.nn.functional.cross_entropy(logits, batch.labels)
 
         update = fslbench.Update(torch.nn.ModuleList([self, head]), loss, self.optimizer)
         return [fslbench.Stage("classes", 20, fslbench.Batches(8), [update])]

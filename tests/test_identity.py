@@ -107,7 +107,10 @@ class Mine(fslbench.EpisodicMethod):
     test_options = ["sign"]
 
     def build(self):
-        self.sign, self.losses = self.options.sign, 0
+        self.sign, self.losses, self.mean = self.options.sign, 0, torch.zeros(1)
+
+    def observe_base(self, features, labels):
+        self.mean = features.mean(0)
 
     def loss(self, task):
         self.losses += 1
@@ -166,17 +169,28 @@ def test_a_replaced_checkpoint_is_noticed_even_if_it_is_not_named(frozen, photos
         torch.save(weights, "weights.pt")
         choices = {"backbone": "loaded", "plugins": ["p.py"], "options": {"pretrain_lr": 1e-6}}
         accuracies.append(small_run("centroid", photos, **choices).accuracy)
+        small_run("centroid", photos, seed=len(accuracies), **choices)
     assert accuracies[0] > accuracies[1] + 15
     assert "Supersedes 1 record" in fslbench.table()
+    assert sorted(cell["seeds"] for cell in json.loads(fslbench.table(format="json"))) == [
+        [0, 2],
+        [1],
+    ]
 
 
 @pytest.mark.parametrize(
     "body",
-    ['    input_files = ["in/sign.txt"]', '    input_files = ["in"]', "    options: Options"],
+    [
+        '    input_files = ["in/sign.txt"]',
+        '    input_files = ["in"]',
+        "    options: Options",
+        "    options: Nested",
+    ],
 )
 def test_the_content_of_a_named_file_is_in_the_key(body, photos):
     header = "from pathlib import Path\nclass Options(fslbench.Options):\n"
-    header += "    file: Path = Path('in/sign.txt')"
+    header += "    file: Path = Path('in/sign.txt')\n"
+    header += "class Nested(fslbench.Options):\n    folders: list[Path] = [Path('in')]"
     write_plugin("p.py", "int(Path('in/sign.txt').read_text()) * nearest", "mine", body, header)
     records = []
     for sign in ("+1", "-1", "+1"):
@@ -184,6 +198,93 @@ def test_the_content_of_a_named_file_is_in_the_key(body, photos):
         records.append(small_run("mine", photos, plugins=["p.py"]))
     assert records[0].accuracy > 50 > records[1].accuracy
     assert records[0] == records[2]
+
+
+HIDDEN_STATE = """
+import numpy as np
+import torch
+import fslbench
+
+class Projection(torch.nn.Module):
+    def forward(self, images):
+        return images.flatten(1) @ torch.as_tensor(self.matrix)
+
+class Random(fslbench.Backbone):
+    name, frozen = "random", True
+
+    def build(self, channels, size):
+        layer = Projection()
+        layer.matrix = %s
+        return layer
+
+@fslbench.hookimpl
+def fslbench_backbones():
+    return [Random]
+"""
+
+
+@pytest.mark.parametrize(
+    "matrix", ["torch.randn(3072, 3)", "np.random.randn(3072, 3).astype('f4')"]
+)
+def test_features_follow_state_that_a_backbone_does_not_save(matrix, photos, tmp_path, monkeypatch):
+    choices = {
+        "backbone": "random",
+        "plugins": [write("p.py", HIDDEN_STATE % matrix)],
+        "again": True,
+    }
+    first, later = (small_run("centroid", photos, seed=seed, **choices) for seed in (0, 1))
+    monkeypatch.setenv("FSLBENCH_CACHE", str(tmp_path / "empty"))
+    alone = small_run("centroid", photos, seed=1, **choices)
+    assert alone.episode_accuracies == later.episode_accuracies != first.episode_accuracies
+
+
+def test_corrected_boxes_give_a_new_score(classes):
+    class Boxed(fslbench.Dataset):
+        name = "boxed"
+
+        def generate(self):
+            pairs = [(label, pixels) for label in classes for pixels in classes[label]]
+            return fslbench.Listing(lambda: [fslbench.Example(k, "", x, box=box) for k, x in pairs])
+
+    accuracies = []
+    for box in ((0, 0, 1, 1), (0, 0, 16, 16)):  # noqa: B007
+        protocol = {"image_size": 16, "crop": True}
+        accuracies.append(small_run("centroid", Boxed, protocol=protocol).accuracy)
+    assert accuracies[0] + 20 < accuracies[1]
+
+
+SIGN = 1
+
+
+class Signed(fslbench.Method):
+    name, sign = "signed", 1
+
+    def classify(self, task):
+        means = task.class_means().flatten(2)
+        return -SIGN * self.sign * fslbench.squared_distances(task.query.flatten(2), means)
+
+
+def test_values_that_are_set_at_run_time_count(photos, monkeypatch):
+    first = small_run(Signed, photos).accuracy
+    monkeypatch.setattr(Signed, "sign", -1)
+    second = small_run(Signed, photos).accuracy
+    monkeypatch.setitem(globals(), "SIGN", -1)
+    assert small_run(Signed, photos).accuracy == first > 50 > second
+
+
+def test_an_infinite_default_is_stored_and_loaded(photos):
+    header = "class Options(fslbench.Options):\n    limit: float = float('inf')"
+    record = small_run(
+        "mine",
+        photos,
+        plugins=[write_plugin("p.py", "nearest", "mine", "    options: Options", header)],
+    )
+    assert stored_runs() == [record]
+    assert fslbench.load_model(record).method.options.limit == float("inf")
+    released = record.model_copy(update={"weights_id": "", "options": {"limit": float("inf")}})
+    released.id = released.true_id
+    ResultStore("released").save(released)
+    assert [each.options for each in ResultStore("released").records()] == [{"limit": None}]
 
 
 def test_a_named_file_must_exist(photos):

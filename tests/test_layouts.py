@@ -254,9 +254,7 @@ def test_cropping_needs_boxes(photos):
         pixel_run(photos, protocol={"crop": True})
 
 
-@pytest.mark.parametrize(
-    "method", ["svm", "d2gan", "dc", "pt-map", "tim", "protonet", "baseline++", "meta-baseline"]
-)
+@pytest.mark.parametrize("method", ["svm", "d2gan", "dc", "pt-map", "tim", "protonet"])
 def test_signed_features_from_a_file(method):
     random, labels = np.random.default_rng(0), np.arange(20).repeat(10)
     features = (random.normal(size=(20, 32))[labels] + random.normal(size=(200, 32)) / 2).astype(

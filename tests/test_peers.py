@@ -19,9 +19,6 @@ PAIRS = {
     "protonet": ({}, "PrototypicalNetworks", {}),
     "centroid": ({}, "SimpleShot", {}),
     "finetune": (TUNED, "Finetune", TUNING),
-    "tim": (TUNED | {"support_weight": 1}, "TIM", TUNING),
-    "bd-cspn": (PLAIN | {"sharpness": 1}, "BDCSPN", UNIT),
-    "laplacianshot": (PLAIN | {"sharpness": 1}, "LaplacianShot", UNIT),
     "pt-map": ({"normalise": False, "iterations": 10, "sinkhorn_steps": 1000}, "PTMAP", {}),
 }
 

@@ -83,6 +83,15 @@ def test_a_head_may_choose_its_pretrainings_options(photos):
     assert small_run(Mine, photos, recipe="fast").stages[0].steps == 3
 
 
+def test_a_heads_recipe_for_its_own_pretraining_does_not_bind_another(photos):
+    class Mine(REGISTRY.get("method", "centroid")):
+        default_pretraining = "cosine"
+        recipes = {"smoke": {"pretrain_temperature": 5}}
+
+    assert values(Mine, photos, "pretrain_temperature") == [5, 10, 10]
+    assert "pretrain_temperature" not in small_run(Mine, photos, pretraining="supervised").options
+
+
 def test_a_misspelt_recipe_is_refused(photos):
     class Mine(fslbench.EpisodicMethod):
         name = "mine"

@@ -90,7 +90,7 @@ def test_split_folders_divide_classes_or_images(classes):
 def test_a_class_that_was_trained_on_is_never_scored(photos, classes):
     seen = fslbench.describe(photos).classes["train"][:5]
     write_folders("other", {f"renamed {name}": classes[name] for name in seen})
-    with pytest.raises(UserError, match="5 test classes of other are also training"):
+    with pytest.raises(UserError, match="images of these test classes are also training"):
         pixel_run(photos, protocol={"image_size": 32, "test_on": "other"})
 
 
@@ -98,5 +98,5 @@ def test_other_photos_of_a_trained_class_are_not_scored_either():
     write_folders("birds", make_classes([f"bird {letter}" for letter in "abcdefghijkl"], images=4))
     seen = fslbench.describe("birds").classes["train"][0]
     write_folders("more", make_classes([seen.upper(), *"wxyz"], images=4, seed=1))
-    with pytest.raises(UserError, match=f"by name or by their images: {seen.upper()}"):
+    with pytest.raises(UserError, match=f"By their names.*{seen.upper()}"):
         pixel_run("birds", protocol={"test_on": "more"})

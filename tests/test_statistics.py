@@ -4,7 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from fslbench.results.statistics import difference, estimate, holm
+from benchmarks import coverage
+from fslbench.results.influence import Influence, Role
+from fslbench.results.statistics import difference, estimate, holm, tukey, with_images
 
 ACCURACY = st.integers(0, 75).map(lambda right: 100 * right / 75)
 PAIRS = st.lists(st.tuples(ACCURACY, ACCURACY), min_size=2, max_size=40).map(np.array)
@@ -80,3 +82,39 @@ def test_intervals_cover_and_equal_methods_seldom_differ(seeds, luck):
     assert 0.935 <= covered / trials <= 0.98
     assert 0.025 <= alarms / trials <= 0.065
     assert 0.02 <= unpaired_alarms / trials <= 0.065
+
+
+@given(st.lists(ACCURACY, min_size=2, max_size=40), st.integers(2, 5))
+def test_equal_scores_tie_however_many_seeds_repeat_them(scores, seeds):
+    gap = difference(dict.fromkeys(range(seeds), scores), {9: scores})
+    assert (f"{gap.mean:+.2f}", gap.p_value) == ("+0.00", 1)
+
+
+@pytest.mark.parametrize("rows", [2, 5, 14])
+def test_tukeys_p_value_is_scipys(rows):
+    expected = stats.studentized_range.sf(2.5 * 2**0.5, rows, np.inf)
+    assert tukey(2 * stats.norm.sf(2.5), rows) == pytest.approx(expected, rel=1e-4)
+    assert (tukey(0, rows), tukey(1, rows)) == pytest.approx((0, 1), abs=1e-9)
+
+
+@pytest.mark.parametrize("rows", [8, 14])
+def test_equal_rows_all_keep_their_bold_in_95_percent_of_columns(rows):
+    assert 0.025 <= coverage.lost_bold(rows, 1, 500) <= 0.075
+
+
+@pytest.mark.parametrize("dataset", [(6, 8, 1, 7), (6, 10, 5, 5), (10, 30, 1, 15), (6, 600, 1, 15)])
+def test_the_interval_over_images_covers_scores_and_differences(dataset):
+    usual, of_score, _, of_difference = coverage.coverage(*dataset, trials=200)
+    assert usual < 0.85
+    assert 0.9 <= of_score <= 0.98
+    assert 0.9 <= of_difference <= 0.98
+
+
+@given(st.integers(1, 9), st.integers(0, 99))
+def test_images_that_no_two_episodes_share_add_nothing(episodes, seed):
+    right = np.random.default_rng(seed).random((episodes, 4)) < 0.6
+    images, classes = np.arange(6 * episodes).reshape(-1, 6), np.resize([0, 1], (episodes, 6))
+    roles = (Role(images[:, at], classes[:, at]) for at in (slice(4), slice(4, 6)))
+    influence = Influence.of(right, *roles, np.array([99, 99]))
+    score = estimate(100 * right.mean(1)[None])
+    assert with_images(score, influence.array()).ci95 == pytest.approx(score.ci95)

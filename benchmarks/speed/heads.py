@@ -46,7 +46,7 @@ def peer_protonet() -> Work:
 
 
 def tim() -> Work:
-    fitted = _trained("tim", tune_steps=50, support_weight=1, **TUNING)
+    fitted = _trained("tim", tune_steps=50, support_weight=1, **TUNING)  # Its logits are distances.
     return common.our_evaluation(fitted, 600, embed_first=True)
 
 

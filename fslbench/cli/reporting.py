@@ -55,7 +55,9 @@ def compare(
     for each in comparisons:
         p_value = "" if each.p_value is None else f", p = {each.p_value:.2g}"
         print(f"{each.setting}\n  {each.first} minus {each.second}")
-        print(f"  {with_interval(each.difference, each.ci95, '+')} points{p_value}")
+        print(
+            f"  {with_interval(each.difference, getattr(each, each.interval), '+')} points{p_value}"
+        )
         print(f"  {each.wins} wins, {each.losses} losses, {each.ties} ties\n  {each.verdict}")
 
 

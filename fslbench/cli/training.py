@@ -68,7 +68,12 @@ def run(
     grid = arrange([record])
     marks = ", transductive" * record.transductive + ", outside data" * record.outside_data
     print(f"{grid.rows[0].full_title}{marks} on {grid.title(grid.columns[0])}")
-    print(f"Accuracy {with_interval(record.accuracy, record.ci95)} %, run {record.id}")
+    measure = grid.rows[0].pool(grid.columns[0]).accuracy
+    print(f"Accuracy {with_interval(record.accuracy, measure.shown.ci95)} %, run {record.id}")
+    if measure.counts_images and record.ci95 is not None:
+        print(
+            f"± covers which images your data happens to hold. Episodes alone: ± {record.ci95:.2f}"
+        )
 
 
 def sweep(

@@ -1,6 +1,5 @@
 """A dataset under a protocol: what a method trains on, and the episodes that score it."""
 
-import re
 from dataclasses import asdict
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -8,20 +7,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fslbench.data.episodes import Episodes, Shape, sample, sample_without_reuse, stream
-from fslbench.data.loading import Data, find_dataset, load, preprocessing_for
+from fslbench.data.loading import find_dataset, load, preprocessing_for
+from fslbench.data.overlap import refuse_seen_classes
 from fslbench.data.parts import Part
 from fslbench.plugin.registry import Registry
 from fslbench.specs.request import Protocol, Request
 from fslbench.specs.spec import AUTOMATIC
 from fslbench.support.console import say
-from fslbench.support.errors import UserError, listed
+from fslbench.support.errors import UserError
 from fslbench.support.fingerprint import digest
 
 if TYPE_CHECKING:
     from fslbench.backbones.base import Backbone
-
-# Names such as "7", "b" or "class12" mean different things in different datasets.
-PLACEHOLDER = re.compile(r"\D*\d{1,4}|[A-Za-z]")
 
 
 class Benchmark:
@@ -47,8 +44,13 @@ class Benchmark:
             hidden = self.train.hide_labels(protocol.labelled, protocol.labelled_level)
             self.train, self.unlabelled = hidden
         self.scored = self.target.parts[request.on]
+        copies = sum(map(len, self.target.store.rows_by_class.values()))
+        if copies := copies - sum(map(len, self.target.rows_by_class.values())):
+            say(f"Left out {copies} near-duplicate(s) of other images. `fslbench data` lists them.")
         self._check_sizes()
-        self._check_unseen()
+        seen = [self.data.parts[part] for part in ("train", "val") if part != request.on]
+        same_dataset = self.target.dataset.name == dataset.name
+        refuse_seen_classes(self.scored, seen, same_dataset, protocol.namesakes)
 
     @cached_property
     def episodes(self) -> Episodes:
@@ -83,11 +85,17 @@ class Benchmark:
             chosen |= {"test_on": self.target.dataset.name, "test_split": self.target.split.name}
         return chosen
 
+    @property
+    def source_size(self) -> int | None:
+        """The median short side of the scored images, as the copy has them."""
+        sides = self.target.store.sides[self.scored.rows]
+        return None if self.target.store.holds_features else int(np.median(sides))
+
     def _check_sizes(self) -> None:
         self.shape.check(self.scored)
         if self.target.split.name == AUTOMATIC:
             # Only a hash decides which part a small class falls in, so it is refused in any.
-            whole = Part("image", self.target.store, self.target.store.rows_by_class)
+            whole = Part("image", self.target.store, self.target.rows_by_class)
             self.shape.check(whole)
         spare = int(self.scored.counts.min()) - self.shape.shots
         if self.request.protocol.imbalance and spare < 2 * self.shape.queries:
@@ -95,31 +103,3 @@ class Benchmark:
                 "Imbalanced queries need room for twice the usual number in a class, and the "
                 f"smallest has {spare} images to spare. Use --queries {max(1, spare // 2)}."
             )
-
-    def _check_unseen(self) -> None:
-        """A model is never scored on a class that it was trained or selected on."""
-        seen_parts = ["train"] if self.request.on == "val" else ["train", "val"]
-        seen = [self.data.parts[part] for part in seen_parts]
-        if repeated := _classes_among(self.target, self.scored, self.data, seen):
-            raise UserError(
-                f"{len(repeated)} {self.scored.name} classes of {self.target.dataset.name} are "
-                f"also training or validation classes, by name or by their images: "
-                f"{listed(repeated, 5)}. Use a split that keeps them apart."
-            )
-
-
-def _classes_among(target: Data, scored: Part, data: Data, seen: list[Part]) -> list[str]:
-    same_dataset = target.dataset.name == data.dataset.name
-    names = {
-        name.casefold()
-        for part in seen
-        for name in part.rows_by_class
-        if target is not data and (same_dataset or not PLACEHOLDER.fullmatch(name))
-    }
-    pixels = np.concatenate([data.store.identities[part.rows] for part in seen])
-    repeats = np.isin(target.store.identities, pixels)
-    return [
-        name
-        for name, rows in scored.rows_by_class.items()
-        if name.casefold() in names or repeats[rows].mean() >= 0.5
-    ]

@@ -31,6 +31,7 @@ class Dataset:
     characters = False  # if so, a mirror image is not the same class
     rotations = False  # whether each quarter turn of a class is a class of its own
     generated = False  # whether tables call it a generated demo set
+    own = False  # a user's data, whose near-duplicates count once and whose intervals count images
     splits: Mapping[str, Path] = {}  # split files by name; the first is the default
     complete_size: int | None = None  # a copy with another number of images is marked partial
     downloads: tuple[Download, ...] = ()
@@ -104,6 +105,8 @@ def _only_repeats_folders(listing: Listing) -> bool:
 class OwnFiles(Dataset):
     """A folder, archive, CSV, parquet file or file of features."""
 
+    own = True
+
     def __init__(self, path: Path) -> None:
         self.path, self.name = path, name_of_dataset(path)
 
@@ -113,6 +116,8 @@ class OwnFiles(Dataset):
 
 class OwnPairs(Dataset):
     """A torch dataset of (image, label)."""
+
+    own = True
 
     def __init__(self, pairs: Any) -> None:
         self.pairs = pairs

@@ -4,13 +4,14 @@ import hashlib
 import io
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from fslbench.data.listing import Example
 
+THUMBNAIL = 16  # pixels a side, in which near-duplicates are looked for
 MAX_PIXELS = 80_000_000
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
 
@@ -29,15 +30,24 @@ class Preprocessing:
     crop: bool = False  # whether to cut to the example's bounding box first
 
 
-def decode(example: Example, preprocessing: Preprocessing) -> tuple[np.ndarray, bytes]:
-    """uint8 [channels, stored_size, stored_size] or float32 [width], and the source's hash."""
+class Decoded(NamedTuple):
+    values: np.ndarray  # uint8 [channels, stored_size, stored_size], or float32 [width]
+    # Of the source, whatever the preprocessing:
+    identity: bytes  # a hash of its pixels
+    side: int = 0  # the short one
+    thumbnail: bytes = b""  # grey
+
+
+def decode(example: Example, preprocessing: Preprocessing) -> Decoded:
     if isinstance(example.image, np.ndarray) and example.image.ndim == 1:
         features = example.image.astype(np.float32)
         if not np.isfinite(features).all():
             raise ValueError("its features hold NaN or infinity")
-        return features, _identity(features.tobytes())
+        return Decoded(features, _identity(features.tobytes()))
     image = as_seen(example.image)
     identity = _identity(repr(image.size).encode() + image.tobytes())
+    side = min(image.size)
+    thumbnail = image.convert("L").resize((THUMBNAIL, THUMBNAIL), Image.Resampling.BOX).tobytes()
     if preprocessing.crop and example.box:
         left, top, width, height = example.box
         image = image.crop(
@@ -49,7 +59,7 @@ def decode(example: Example, preprocessing: Preprocessing) -> tuple[np.ndarray, 
     margin = (1 - preprocessing.centre) / 2
     resampling = Image.Resampling[preprocessing.interpolation.upper()]
     image = ImageOps.fit(image, size, resampling, bleed=margin)
-    return np.atleast_3d(np.asarray(image)).transpose(2, 0, 1), identity
+    return Decoded(np.atleast_3d(np.asarray(image)).transpose(2, 0, 1), identity, side, thumbnail)
 
 
 def as_seen(source: Any) -> Image.Image:

@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw
 
+from fslbench.data.image_store import Store
 from fslbench.data.loading import Data, find_dataset, load, preprocessing_for
+from fslbench.data.near_duplicates import originals
 from fslbench.plugin.registry import Registry
 from fslbench.specs.request import Protocol
 from fslbench.support.cache import cached_folder
@@ -32,6 +34,8 @@ class Description:
     images: dict[str, int]  # by part
     smallest: dict[str, int]  # distinct images in the smallest classes
     repeats: int  # images that their class already holds, which count once
+    near_duplicates: list[list[str]]  # groups of flipped or re-saved copies within a class
+    own: bool  # if so, those count once too
     duplicates: list[list[str]]  # groups of identical files that cross the split
     unused_classes: list[str]
     sheet: str | None
@@ -45,11 +49,14 @@ class Description:
             for part, names in self.classes.items()
         ]
         smallest = ", ".join(f"{name} ({count})" for name, count in self.smallest.items())
+        near, counted = self.near_duplicates, ", which count once" if self.own else ", which stay"
         remarks = {
             "Each class also serves in three more rotations.": self.rotations,
             f"Not in the split: {listed(self.unused_classes)}": self.unused_classes,
             f"Smallest classes: {smallest}": True,
             f"Repeats within a class, which count once: {self.repeats}": self.repeats,
+            f"Groups of near-duplicates within a class{counted}: {len(near)}": near,
+            **{"  " + " ≈ ".join(files[:4]) + " …" * (len(files) > 4): True for files in near[:10]},
             f"Duplicates across splits: {len(self.duplicates) or 'none'}": True,
             **{"  " + " = ".join(files): True for files in self.duplicates[:10]},
             f"Contact sheet: {self.sheet}": self.sheet,
@@ -73,7 +80,7 @@ def describe(
     data = load(found, Path(source) if source else None, split, preprocessing)
     store, classes = data.store, data.split.classes
     files = dict(zip(store.classes, np.bincount(store.labels).tolist(), strict=True))
-    sizes = sorted((len(store.rows_by_class[name]), name) for name in data.split.all_classes)
+    sizes = sorted((len(data.rows_by_class[name]), name) for name in data.split.all_classes)
     return Description(
         name=found.name,
         split=data.split.name,
@@ -84,10 +91,19 @@ def describe(
         images={part: sum(files[name] for name in names) for part, names in classes.items()},
         smallest={name: count for count, name in sizes[:5]},
         repeats=len(store.labels) - sum(map(len, store.rows_by_class.values())),
+        near_duplicates=_near_duplicates(store),
+        own=found.own,
         duplicates=_duplicates(data),
         unused_classes=sorted(set(store.classes) - set(data.split.all_classes)),
         sheet=None if store.holds_features else str(_write_sheet(data, sheet)),
     )
+
+
+def _near_duplicates(store: Store) -> list[list[str]]:
+    original, groups = originals(store), defaultdict(list)
+    for row in np.flatnonzero(original != np.arange(len(original))):
+        groups[original[row]].append(store.files[row])
+    return sorted(sorted([store.files[first], *copies]) for first, copies in groups.items())
 
 
 def _duplicates(data: Data) -> list[list[str]]:

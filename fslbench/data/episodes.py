@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields
 import numpy as np
 
 from fslbench.data.parts import Part
+from fslbench.results.influence import Role
 from fslbench.support.errors import UserError, listed
 from fslbench.support.fingerprint import digest
 
@@ -60,6 +61,12 @@ class Episodes:
     @property
     def ways(self) -> int:
         return int(self.classes.shape[1])
+
+    def roles(self, part: Part) -> tuple[Role, Role]:
+        """The queries and the support, by image and class. A rotated image is the same image."""
+        images = part.store.identities[part.rows]
+        query, support = (Role(images[at], part.labels[at]) for at in (self.query, self.support))
+        return query, support
 
     def fingerprint(self, part: Part) -> str:
         """A hash that names each image by its source pixels."""

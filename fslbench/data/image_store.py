@@ -1,20 +1,21 @@
 """The image store: every image of a source, decoded once into a memory-mapped file."""
 
 import json
+import struct
 import tempfile
 import unicodedata
 import warnings
+import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
-from fslbench.data.decoding import Preprocessing, decode, why_unreadable
+from fslbench.data.decoding import THUMBNAIL, Decoded, Preprocessing, decode, why_unreadable
 from fslbench.data.listing import Example, Listing
 from fslbench.support.cache import cached_folder
 from fslbench.support.console import progress
@@ -24,7 +25,7 @@ from fslbench.support.sources import source_digest
 
 CHUNK = 64
 IMAGES_WORTH_PROCESSES = 5000
-INDEX = np.dtype([("label", "<u4"), ("identity", "<u8")])
+INDEX = np.dtype([("label", "<u4"), ("identity", "<u8"), ("side", "<u4"), ("box", "<u4")])
 
 
 class Store:
@@ -37,19 +38,26 @@ class Store:
         self.parts: dict[str, list[str]] = about["parts"]
         self.labels: np.ndarray = index["label"]
         self.identities: np.ndarray = index["identity"]
+        self.sides: np.ndarray = index["side"]
+        self.boxes: np.ndarray = index["box"]  # a hash of each box that was cut out, or 0
         # Copy-on-write, because torch can't wrap a read-only array.
         self.inputs = np.memmap(
             folder / "inputs.bin", about["dtype"], "c", shape=(len(index), *about["shape"])
         )
-        self._folder = folder
+        self.folder = folder
 
     @property
     def holds_features(self) -> bool:
         return self.inputs.ndim == 2
 
     @cached_property
+    def thumbnails(self) -> np.ndarray:
+        shape = (len(self.labels), THUMBNAIL, THUMBNAIL)
+        return np.memmap(self.folder / "thumbnails.bin", np.uint8, "r", shape=shape)
+
+    @cached_property
     def files(self) -> list[str]:
-        with (self._folder / "files.jsonl").open() as lines:
+        with (self.folder / "files.jsonl").open() as lines:
             return [json.loads(line) for line in lines]
 
     @cached_property
@@ -70,19 +78,13 @@ def open_store(listing: Listing, reader: type, preprocessing: Preprocessing) -> 
     code = source_digest(reader) if listing.containers else None
     # These are applied to batches, so stores that differ only in them are one store.
     decoding = asdict(preprocessing) | {"size": None, "mean": None, "std": None}
-    key = digest(PROTOCOL_VERSION, listing.signature(), code, decoding)
+    key = digest(PROTOCOL_VERSION, INDEX.descr, listing.signature(), code, decoding)
     return Store(cached_folder("images", key, partial(_fill, listing, preprocessing)))
-
-
-class Decoded(NamedTuple):
-    example: Example  # without its image
-    values: np.ndarray
-    identity: bytes
 
 
 def decode_all(
     examples: Iterable[Example], preprocessing: Preprocessing, count: int | None
-) -> Iterator[Decoded]:
+) -> Iterator[tuple[Example, Decoded]]:
     """Decode in parallel and in order. Ends with an error that names every unreadable image."""
     from joblib import Parallel, delayed, parallel_config
 
@@ -111,11 +113,11 @@ def decode_all(
 
 def _decode_chunk(
     examples: list[Example], preprocessing: Preprocessing
-) -> tuple[list[Decoded], list[str]]:
+) -> tuple[list[tuple[Example, Decoded]], list[str]]:
     decoded, failures = [], []
     for example in examples:
         try:
-            decoded.append(Decoded(example._replace(image=None), *decode(example, preprocessing)))
+            decoded.append((example._replace(image=None), decode(example, preprocessing)))
         except Exception as error:  # Pillow's decoders raise many kinds.
             failures.append(f"{example.file} ({why_unreadable(error)})")
     return decoded, failures
@@ -129,25 +131,29 @@ def _fill(listing: Listing, preprocessing: Preprocessing, folder: Path) -> None:
         tempfile.TemporaryDirectory(dir=folder) as scratch,
         (folder / "inputs.bin").open("wb") as inputs,
         (folder / "index.bin").open("wb") as index,
+        (folder / "thumbnails.bin").open("wb") as thumbnails,
         (folder / "files.jsonl").open("w") as files,
     ):
         listing = listing.opened(Path(scratch))
         count = None if listing.containers else sum(1 for _ in listing.examples())
-        for example, values, identity in decode_all(listing.examples(), preprocessing, count):
+        for example, decoded in decode_all(listing.examples(), preprocessing, count):
             if preprocessing.crop and example.box is None:
                 raise UserError(f"crop=true needs bounding boxes, and {example.file} has none.")
             label = class_name(example.label)
+            number = classes.setdefault(label, len(classes))
+            box = zlib.crc32(repr(example.box).encode()) if preprocessing.crop else 0
             parts[example.part].add(label)
-            inputs.write(values.tobytes())
-            index.write(classes.setdefault(label, len(classes)).to_bytes(4, "little") + identity)
+            inputs.write(decoded.values.tobytes())
+            thumbnails.write(decoded.thumbnail)
+            index.write(struct.pack("<I8sII", number, decoded.identity, decoded.side, box))
             files.write(json.dumps(example.file) + "\n")
     if not classes:
         raise UserError("The dataset holds no images.")
     about = {
         "classes": list(classes),
         "parts": {part or "": sorted(labels) for part, labels in parts.items()},
-        "shape": values.shape,
-        "dtype": values.dtype.name,
+        "shape": decoded.values.shape,
+        "dtype": decoded.values.dtype.name,
     }
     (folder / "about.json").write_text(json.dumps(about))
 

@@ -6,11 +6,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from fslbench.data.dataset import Dataset, OwnFiles, OwnPairs
 from fslbench.data.decoding import Preprocessing
 from fslbench.data.download import fetch
 from fslbench.data.image_store import Store, open_store
 from fslbench.data.listing import Listing
+from fslbench.data.near_duplicates import originals
 from fslbench.data.parts import Part
 from fslbench.data.splits import PARTS, Split, implied_split, read_split
 from fslbench.plugin.registry import Registry
@@ -38,8 +41,17 @@ class Data:
     partial: bool
 
     @cached_property
+    def rows_by_class(self) -> dict[str, np.ndarray]:
+        """In a user's own data near-duplicates count once. A benchmark stays as published."""
+        classes = self.store.rows_by_class
+        if not self.dataset.own:
+            return classes
+        original = originals(self.store)
+        return {name: rows[original[rows] == rows] for name, rows in classes.items()}
+
+    @cached_property
     def parts(self) -> dict[str, Part]:
-        rows = self.store.rows_by_class
+        rows = self.rows_by_class
         return {
             part: Part(
                 PART_TITLES[part],

@@ -44,7 +44,9 @@ class Part:
 
     @cached_property
     def fingerprint(self) -> str:
-        return digest(self.counts.tolist(), self.identities.tobytes())
+        boxes = self.store.boxes[self.rows]
+        cuts = [boxes.tobytes()] if boxes.any() else []
+        return digest(self.counts.tolist(), self.identities.tobytes(), *cuts)
 
     def first(self, count: int, classes: int | None = None) -> "Part":
         """At most `count` images of each class. Their order is a hash, so these are a sample."""

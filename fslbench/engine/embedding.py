@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable
 from dataclasses import asdict
 from functools import cached_property, partial
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -48,16 +47,23 @@ class SharedFeatures:
         )
 
     def of(self, part: Part, preprocessing: Preprocessing, mirror: bool) -> Tensor:
-        def write(folder: Path) -> None:
-            images = Images(part, preprocessing, self._device)
-            embed = partial(plain_features, self._backbone, mirror=mirror)
+        embed = partial(plain_features, self._backbone, mirror=mirror)
+
+        def compute(images: Part) -> Tensor:
             with seeded("features"):
-                features = embed_all(embed, images, np.arange(len(part)))
-            write_tensors(folder / FEATURES, {"": features})
+                inputs = Images(images, preprocessing, self._device)
+                return embed_all(embed, inputs, np.arange(len(images)))
 
         inputs = [part.fingerprint, asdict(preprocessing), mirror]
         key = digest(PROTOCOL_VERSION, inputs, self._blueprint.backbone_source_id, self.weights_id)
-        return load_file(cached_folder("features", key, write) / FEATURES)[""].to(self._device)
+        folder = cached_folder(
+            "features", key, lambda new: write_tensors(new / FEATURES, {"": compute(part)})
+        )
+        features = load_file(folder / FEATURES)[""].to(self._device)
+        # A backbone may hold state that no key can see.
+        first = compute(part.first(1, classes=1))[0]
+        agrees = torch.linalg.vector_norm(features[0] - first) <= 1e-3 * first.norm()
+        return features if agrees else compute(part)
 
     @cached_property
     def _backbone(self) -> Backbone:

@@ -22,6 +22,13 @@ def evaluate(
     method: Method, inputs: Inputs, episodes: Episodes, classify: Classifier | None = None
 ) -> np.ndarray:
     """Each episode's accuracy in percent."""
+    return 100 * answered_rightly(method, inputs, episodes, classify).mean(1)
+
+
+def answered_rightly(
+    method: Method, inputs: Inputs, episodes: Episodes, classify: Classifier | None = None
+) -> np.ndarray:
+    """bool [episodes, m]."""
     method.eval()
     values = (episodes.support.shape[1] + episodes.query.shape[1]) * math.prod(inputs.shape)
     size = max(1, VALUES_PER_BATCH[inputs.device.type] // values)
@@ -32,7 +39,7 @@ def evaluate(
             task = make_task(inputs, episodes[start : start + size])
             answers[start : start + size] = logits_of(method, task, classify).argmax(2).cpu()
             advance(len(task.query))
-    return np.asarray(100 * (answers == episodes.query_labels).mean(1))
+    return np.asarray(answers == episodes.query_labels)
 
 
 def logits_of(method: Method, task: Task, classify: Classifier | None = None) -> Tensor:

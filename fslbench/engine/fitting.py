@@ -17,6 +17,7 @@ from fslbench.methods.blueprint import Blueprint
 from fslbench.methods.feature_method import SealedStage
 from fslbench.methods.feeds import TrainingData
 from fslbench.methods.method import Method
+from fslbench.methods.options import Options
 from fslbench.methods.pretraining import Pretraining
 from fslbench.methods.stage import Stage
 from fslbench.results.record import History
@@ -25,7 +26,7 @@ from fslbench.support.errors import blaming
 from fslbench.support.fingerprint import PROTOCOL_VERSION, checksum, digest
 from fslbench.tensors.devices import seeded
 from fslbench.tensors.inputs import Inputs
-from fslbench.tensors.weights import WEIGHTS, load_weights, save_weights, snapshot, weights_digest
+from fslbench.tensors.weights import WEIGHTS, load_weights, same_weights, save_weights, snapshot
 
 HISTORY = "history.json"
 
@@ -47,20 +48,17 @@ class Fitter:
         self.benchmark, self.device = benchmark, device
         self.pretrainer = Fitter(pretraining, benchmark, device) if pretraining else None
         self.entries: list[Path] = []  # the cache's folders of the stages that it went through
+        self.backbone_id = self.weights_id = ""  # once fitted: the weights given, and the last
         self._start(blueprint)
         for stage in self.stages:
             stage.feed.check_data(benchmark.train, benchmark.unlabelled)
             validation_shape(stage, benchmark.val)
-        own_start = weights_digest(self.method)
-        self.start_id: str = digest(own_start, self.pretrainer and self.pretrainer.start_id)
-        self._training_options = blueprint.training_options
-        if blueprint.training_options != blueprint.options:
-            with self._blame():
-                trainee = replace(blueprint, options=blueprint.training_options).new_method()
-            if weights_digest(trainee) != own_start:  # `build` shapes the weights by them.
-                self._training_options = blueprint.options
-        trainee_key = replace(blueprint, options=self._training_options).key
-        self._key = digest(PROTOCOL_VERSION, benchmark.training_id, trainee_key, own_start)
+        with self._blame():
+            loaded_id = blueprint.loaded_id(self.method)
+            self._training_options = self._options_for_training()
+        self.loaded_id: str = digest(loaded_id, self.pretrainer and self.pretrainer.loaded_id)
+        trainee = replace(blueprint, options=self._training_options)
+        self._key = digest(PROTOCOL_VERSION, benchmark.training_id, trainee.key, loaded_id)
 
     @property
     def trainings(self) -> list[str]:
@@ -78,14 +76,13 @@ class Fitter:
         return self.pretrainer.precision if self.pretrainer else "float32"
 
     def fit(self) -> list[History]:
-        """Afterwards `backbone_id` names the weights that it was given, `weights_id` the last."""
         histories = []
         if self.pretrainer:
             histories += self.pretrainer.fit()
             self.entries += self.pretrainer.entries
-            self._start(
-                replace(self.blueprint, pretrained=snapshot(self.pretrainer.method.backbone))
-            )
+            trained = self.pretrainer.method
+            weights, seed = snapshot(trained.backbone), trained.context.seed
+            self._start(replace(self.blueprint, pretrained=weights, backbone_seed=seed))
         given = self.pretrainer or (self.blueprint.backbone and self.blueprint.backbone.frozen)
         self.backbone_id = self.shared.weights_id if given else ""
         self.weights_id, folder = digest(self.backbone_id), None
@@ -104,6 +101,14 @@ class Fitter:
             self.embedder.show_base(self.benchmark.train)
             self.method.to(self.device).eval()
         return histories
+
+    def _options_for_training(self) -> Options:
+        """Without the user's `test_options`, unless `build` shapes the weights by them."""
+        blueprint = self.blueprint
+        if blueprint.training_options == blueprint.options:
+            return blueprint.options
+        trainee = replace(blueprint, options=blueprint.training_options).new_method()
+        return trainee.options if same_weights(trainee, self.method) else blueprint.options
 
     def _start(self, blueprint: Blueprint) -> None:
         self.blueprint, self.shared = blueprint, SharedFeatures(blueprint, self.device)

@@ -5,12 +5,15 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
 from fslbench.engine.checkpoint import read_checkpoint, write_checkpoint
+from fslbench.engine.validation import clearly_better
 from fslbench.methods.feeds import TrainingData
 from fslbench.methods.stage import Stage
 from fslbench.results.record import History, Point
@@ -28,12 +31,12 @@ SECONDS_BETWEEN_CHECKPOINTS = 15.0
 
 @dataclass
 class Loop:
-    """Trains one stage, and leaves `method` with the weights that validated best."""
+    """Trains one stage, and leaves `method` with its last weights, or with clearly better ones."""
 
     stage: Stage
     method: nn.Module
     data: TrainingData
-    validate: Callable[[], float] | None
+    validate: Callable[[], np.ndarray] | None  # each validation episode's accuracy
     seed: int
     checkpoint: Path
 
@@ -50,6 +53,7 @@ class Loop:
         ]
         self._history = History(name=stage.name, steps=0, seconds=0, points=[])
         self._best = snapshot(self.method)
+        self._best_scores: list[float] = []
         self._losses: list[float] = []
         if saved := read_checkpoint(self.checkpoint):
             self._restore(saved)
@@ -107,10 +111,16 @@ class Loop:
         return mean
 
     def _select(self) -> None:
-        """Keep these weights if they are the best so far. Without validation, the last win."""
-        history, accuracy = self._history, self.validate() if self.validate else None
-        if all((accuracy or 0) >= (point.accuracy or 0) for point in history.points):
-            self._best, history.chosen_step = snapshot(self.method), history.steps
+        """Keep the best weights so far. The last ones replace them unless clearly worse."""
+        history, scores = self._history, self.validate().tolist() if self.validate else []
+        accuracy = fmean(scores) if scores else None
+        if history.steps == self.stage.steps:
+            keep = not clearly_better(self._best_scores, scores, len(history.points))
+        else:
+            keep = all((accuracy or 0) >= (point.accuracy or 0) for point in history.points)
+        if keep:
+            self._best, self._best_scores = snapshot(self.method), scores
+            history.chosen_step = history.steps
         loss = sum(self._losses) / len(self._losses)
         history.points.append(Point(step=history.steps, loss=loss, accuracy=accuracy))
         self._losses = []
@@ -118,18 +128,25 @@ class Loop:
     def _saved(self) -> dict[str, Any]:
         return {
             "weights": snapshot(self.method),
+            # Such as a counter that ramps a loss up.
+            "numbers": {
+                k: v for k, v in vars(self.method).items() if type(v) in (int, float, bool)
+            },
             "others": snapshot(self._others),
             "best": self._best,
             "optimizers": [optimizer.state_dict() for optimizer in self._optimizers],
+            "best_scores": self._best_scores,
             "history": self._history.model_dump(),
             "losses": self._losses,
         }
 
     def _restore(self, saved: dict[str, Any]) -> None:
         restore(self.method, saved["weights"])
+        vars(self.method).update(saved["numbers"])
         restore(self._others, saved["others"])
         self.method.to(self.data.inputs.device)
         for optimizer, state in zip(self._optimizers, saved["optimizers"], strict=True):
             optimizer.load_state_dict(state)
         self._best, self._losses = saved["best"], saved["losses"]
+        self._best_scores = saved["best_scores"]
         self._history = History.model_validate(saved["history"])

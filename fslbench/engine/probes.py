@@ -1,5 +1,8 @@
 """Quick experiments that show whether a method's answers depend on what they should not."""
 
+import copy
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 import numpy as np
@@ -15,14 +18,19 @@ from fslbench.tensors.inputs import Inputs
 from fslbench.tensors.task import Task
 
 PROBED_EPISODES = 2
-TOLERANCE = 1e-3  # relative to the spread of the values
+TOLERANCE, ROUNDING = 1e-3, 1e-6
 
 
 def differ(first: Tensor, second: Tensor) -> bool:
-    """Whether two results differ by more than rounding."""
-    first, second = first.nan_to_num(neginf=0), second.nan_to_num(neginf=0)
-    spread = (first - first.mean(-1, keepdim=True)).abs().max()
-    return bool((first - second).abs().max() > TOLERANCE * spread + 1e-6 * first.abs().max())
+    """Whether two sets of logits [..., ways] differ by more than rounding.
+
+    Each is judged by its own distance from its query's best, and by the usual lead of the best.
+    So no huge logit, such as a mask, can hide a change in the others.
+    """
+    best, runner_up = first.topk(2).values.split(1, dim=-1)
+    lead = (best - runner_up).nan_to_num(posinf=0).median()
+    allowed = TOLERANCE * (best - first + lead).nan_to_num(posinf=0) + ROUNDING * best.abs()
+    return bool(((first - second).abs() > allowed).any())
 
 
 def probed(method: Method, task: Task) -> Tensor:
@@ -49,8 +57,10 @@ def probe_embedding(method: Method, images: Inputs, count: int) -> None:
     results = []
     for inputs in (batch, changed):
         with seeded("probe"), torch.no_grad():
-            results.append(method.eval().embed(inputs)[:3].flatten(1))
-    if differ(*results):
+            results.append(method.eval().embed(inputs)[:3].flatten(1).float())
+    first, second = results
+    usual = float(first.abs()[first != 0].median().nan_to_num())
+    if not torch.allclose(first, second, rtol=TOLERANCE, atol=TOLERANCE * usual, equal_nan=True):
         raise UserError(
             f"{method.name}'s embed gives an image other features in another batch, so test images "
             "inform each other. Use running statistics there, or work on whole tasks in classify."
@@ -83,4 +93,21 @@ def probe_episodes(method: Method, task: Task) -> None:
         raise UserError(
             f"{method.name}'s logits for an episode change with the other episodes of the batch. "
             "Keep the first dimension of a task out of every mean, sum and normalisation."
+        )
+
+
+@contextmanager
+def probing_memory(method: Method, first: Task, last: Task) -> Iterator[None]:
+    """Nothing that an unused method meets within this block may change its later answers."""
+    twin = method
+    with suppress(Exception):  # One that can't be copied is compared only with its earlier self.
+        # The twin meets other episodes first, which exposes a method that keeps only its first.
+        shared = [getattr(method, "backbone", None)]
+        twin = copy.deepcopy(method, {id(each): each for each in shared})
+    before = [probed(method, first), probed(twin, last)]
+    yield
+    if any(map(differ, before, (probed(method, task) for task in (first, last)))):
+        raise UserError(
+            f"{method.name}'s answers depend on the episodes that it classified earlier, so test "
+            "episodes leak into each other. Keep no state from one call of classify to the next."
         )

@@ -1,6 +1,8 @@
 """Scores a stage's weights on validation classes, while it trains."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+
+import numpy as np
 
 from fslbench.data.benchmark import Benchmark
 from fslbench.data.episodes import Shape, sample, stream
@@ -9,6 +11,7 @@ from fslbench.engine.embedding import Embedder
 from fslbench.engine.evaluation import evaluate
 from fslbench.methods.feeds import Episodic
 from fslbench.methods.stage import Stage
+from fslbench.results.statistics import LEVEL, difference
 
 # Model selection has a protocol of its own, so that one model serves every test protocol.
 WAYS, QUERIES = 5, 15
@@ -25,8 +28,10 @@ def validation_shape(stage: Stage, val: Part) -> Shape | None:
     return Shape(ways, feed.shots, min(QUERIES, int(val.counts.min()) - feed.shots))
 
 
-def validator(stage: Stage, embedder: Embedder, benchmark: Benchmark) -> Callable[[], float] | None:
-    """A function that gives the method's present accuracy, always on the same episodes."""
+def validator(
+    stage: Stage, embedder: Embedder, benchmark: Benchmark
+) -> Callable[[], np.ndarray] | None:
+    """A function that gives the method's present accuracy in each of some fixed episodes."""
     shape = validation_shape(stage, benchmark.val)
     if shape is None:
         return None
@@ -34,10 +39,22 @@ def validator(stage: Stage, embedder: Embedder, benchmark: Benchmark) -> Callabl
     episodes = sample(part, shape, min(EPISODES, stage.steps), stream("selection"))
     fixed = embedder.whole(part) if stage.on_features else None
 
-    def validate() -> float:
+    def validate() -> np.ndarray:
         if not (stage.on_features or stage.classify):
             embedder.show_base(benchmark.train)
         inputs = fixed or embedder.fresh(part, episodes)
-        return float(evaluate(embedder.method, inputs, episodes, stage.classify).mean())
+        return evaluate(embedder.method, inputs, episodes, stage.classify)
 
     return validate
+
+
+def clearly_better(earlier: Sequence[float], last: Sequence[float], candidates: int) -> bool:
+    """Whether the best of some earlier validations beats the last by more than chance.
+
+    The last weights have had the most training, at the lowest rate. A small lead over them is
+    usually noise, and to follow it costs accuracy and makes equal runs end differently.
+    """
+    if not len(earlier):
+        return False
+    gap = difference({0: earlier}, {0: last})
+    return gap.mean > 0 and gap.p_value is not None and gap.p_value * candidates < LEVEL

@@ -1,7 +1,7 @@
 """All that a method is made from. Nothing else reaches it, so this is what its keys hold."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,7 +14,7 @@ from fslbench.support.errors import UserError
 from fslbench.support.fingerprint import content_digest, digest
 from fslbench.support.sources import source_digest
 from fslbench.tensors.devices import seeded
-from fslbench.tensors.weights import restore
+from fslbench.tensors.weights import equal_tensors, restore, tensors_digest
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,7 @@ class Blueprint:
     backbone_source_id: str
     source_id: str  # of the method and the backbone: their code, and the files that they read
     pretrained: Mapping[str, Tensor] | None = None  # the backbone's weights
+    backbone_seed: int | None = None  # the pretraining's, for what those weights leave out
 
     @classmethod
     def of(
@@ -41,7 +42,7 @@ class Blueprint:
     ) -> Self:
         unset = {name: value for name, value in recipe or () if name in method.test_options}
         of_backbone = digest(_source_id(backbone), backbone.weights_id) if backbone else ""
-        paths = [value for _, value in options if isinstance(value, Path) and value.is_file()]
+        paths = [path for path in _paths_in(options.model_dump()) if path.exists()]
         source_id = digest(_source_id(method), of_backbone, list(map(content_digest, paths)))
         return cls(
             method,
@@ -55,14 +56,15 @@ class Blueprint:
 
     @property
     def key(self) -> list[Any]:
-        """Everything but the weights, which are hashed once an instance has them."""
+        """Everything but weights, which are hashed once an instance has them."""
         return [self.source_id, self.options.model_dump(mode="json"), asdict(self.context)]
 
     def new_backbone(self) -> Backbone | None:
         if self.backbone is None:
             return None
         # Seeded apart, so that all methods start from the same weights.
-        with seeded("backbone", self.context.seed):
+        seed = self.context.seed if self.backbone_seed is None else self.backbone_seed
+        with seeded("backbone", seed):
             backbone = self.backbone(self.context.shape, self.context.mixed_precision)
         if self.pretrained is not None:
             restore(backbone, self.pretrained)
@@ -70,6 +72,24 @@ class Blueprint:
 
     def new_method(self) -> Method:
         return self.method(self.options, self.context, self.new_backbone())
+
+    def loaded_id(self, built: Method) -> str:
+        """A hash of the weights that `build` gets from outside, such as from a checkpoint.
+
+        They are those that no seed changes. Drawn ones follow from the code, up to rounding.
+        """
+        builders = [each.build for each in (self.method, self.backbone) if each]
+        if all(build.__module__.startswith("fslbench.") for build in builders):
+            return ""
+        reseeded = replace(self, context=replace(self.context, seed=self.context.seed + 1))
+        return tensors_digest(equal_tensors(built, reseeded.new_method()))
+
+
+def _paths_in(value: Any) -> list[Path]:
+    if isinstance(value, dict | list | tuple):
+        items = value.values() if isinstance(value, dict) else value
+        return [path for item in items for path in _paths_in(item)]
+    return [value] if isinstance(value, Path) else []
 
 
 def _source_id(plugin: type[Method] | type[Backbone]) -> str:

@@ -40,6 +40,11 @@ class FeatureMethod(Method):
     def mirrors(self) -> bool:
         return self.options.mirror and not (self.context.characters or self.backbone.frozen)
 
+    @classmethod
+    def misnamed_on(cls, pretraining: str | None) -> str | None:
+        """Why its name would not describe a run on this pretraining. None is a frozen backbone."""
+        return None
+
     def stages(self) -> list[Stage]:
         """The pretraining, which is sealed. A method's own stages follow it."""
         return [] if self.backbone.frozen else [SealedStage()]

@@ -1,6 +1,7 @@
 """Options, and the recipes that choose their values."""
 
 import inspect
+import json
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -73,6 +74,11 @@ def options_class(owner: type) -> type[Options]:
     if required := [name for name, field in options.model_fields.items() if field.is_required()]:
         raise UserError(f"The option '{required[0]}' of {owner.__name__} needs a default.")
     return options
+
+
+def as_recorded(options: Options) -> dict[str, Any]:
+    """Values that JSON gives back as they are. It has no infinity."""
+    return json.loads(json.dumps(options.model_dump(mode="json")), parse_constant=str)
 
 
 def description(options: type[Options], name: str) -> str:

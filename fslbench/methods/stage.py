@@ -30,7 +30,7 @@ class Update:
 
 @dataclass(frozen=True)
 class Stage:
-    """Some steps, each running the updates in order. The best weights on validation are kept."""
+    """Some steps, each running the updates in order. Validation chooses the weights to keep."""
 
     name: str
     steps: int

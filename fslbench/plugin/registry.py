@@ -41,6 +41,13 @@ class Registry:
         for entry in sorted(entry_points(group="fslbench"), key=lambda entry: entry.name):
             origin = f"{entry.dist.name} {entry.dist.version}" if entry.dist else entry.name
             self._add(entry.name, origin, entry.load)
+        # Their text is noted now: by the time it is hashed, it may have been edited.
+        packages = {
+            offer.__module__.partition(".")[0] for o in self._offers.values() for offer in o
+        }
+        for name, module in list(sys.modules.items()):
+            if name.partition(".")[0] in packages:
+                loaded_source(module)
         _forget_neighbours()
         for file in dict.fromkeys(Path(file).expanduser().resolve() for file in files):
             if not file.is_file() or file.suffix != ".py":

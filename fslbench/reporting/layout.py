@@ -6,16 +6,10 @@ from functools import cached_property
 from statistics import fmean
 
 from fslbench.reporting.published import PublishedRow
-from fslbench.results.grouping import Column, Grid, Row
-from fslbench.results.statistics import (
-    LEVEL,
-    Estimate,
-    as_matrix,
-    difference,
-    estimate,
-    holm,
-    worst_share,
-)
+from fslbench.results.grouping import Grid, Row
+from fslbench.results.places import Column
+from fslbench.results.pooling import Measure, Pool, backbones_differ
+from fslbench.results.statistics import LEVEL, Estimate, as_matrix, tukey, worst_share
 from fslbench.specs.spec import USUAL_PRETRAINING
 from fslbench.support.errors import listed
 
@@ -29,9 +23,13 @@ class Score:
 
     row: Row
     column: Column
-    accuracy: Estimate
-    best: bool = False  # the best, or not significantly worse
-    gap: Estimate | None = None  # against the baseline
+    pool: Pool
+    best: bool = False  # the best of its kind, or not significantly worse
+    gap: Measure | None = None  # against the baseline
+
+    @property
+    def accuracy(self) -> Estimate:
+        return self.pool.accuracy.shown
 
     @property
     def seeds(self) -> list[int]:
@@ -39,7 +37,7 @@ class Score:
 
     @property
     def worst(self) -> float:
-        return worst_share(as_matrix(self.row.scores(self.column)))
+        return worst_share(as_matrix(self.pool.scores))
 
     @property
     def training_seconds(self) -> float:
@@ -70,12 +68,13 @@ class Table:
         columns: dict[Column, list[Score]] = {column: [] for column in self.grid.columns}
         for row in self.grid.rows:
             for column in row.cells:
-                score = Score(row, column, estimate(as_matrix(row.scores(column))))
+                score = Score(row, column, row.pool(column))
                 if self.baseline and column in self.baseline.cells and row != self.baseline:
-                    score.gap = difference(row.scores(column), self.baseline.scores(column))
+                    score.gap = score.pool.minus(self.baseline.pool(column))
                 columns[column].append(score)
-        for column, scores in columns.items():
-            _mark_best(scores, column)
+        for scores in columns.values():
+            for kind in {_kind(score.row) for score in scores}:
+                _mark_best([score for score in scores if _kind(score.row) == kind])
         return columns
 
     @cached_property
@@ -118,14 +117,10 @@ class Table:
     @cached_property
     def notes(self) -> list[str]:
         rows: list[Row | PublishedRow] = [*self.grid.rows, *self.published]
-        seeds = {len(runs) for row in self.grid.rows for runs in row.cells.values()}
-        covers = "the choice of episodes, not training luck (one seed)"
-        if max(seeds) > 1:
-            covers = "the choice of episodes and, where a cell counts seeds, their spread"
+        alike = " of its kind († and ‡ apart)" * (len(set(map(_kind, self.grid.rows))) > 1)
         baseline = self.baseline and self.baseline.title
         notes = {
-            f"Accuracy in percent. ± is a 95% interval that covers {covers}.": True,
-            "Bold: the best, and all not significantly worse (paired, Holm-corrected).": True,
+            f"Bold: the best{alike}, and all not significantly worse (paired, Tukey).": True,
             f"Pretraining: {min(self.pretrainings, default='')}.": (
                 len(self.pretrainings) == 1 and USUAL_PRETRAINING not in self.pretrainings
             ),
@@ -139,10 +134,8 @@ class Table:
             f"{OUTDATED} Made with older source code than the row's newest run.": any(
                 row.outdated for row in self.grid.rows
             ),
-            f"Supersedes {self.grid.superseded} record(s) made with older source code.": (
-                self.grid.superseded
-            ),
-            retrained_note(self.grid): self.grid.retrained,
+            "Some heads with one pretraining have different backbones, and can't be paired on the "
+            "same weights.": any(map(_mixes_backbones, self.scores.values())),
         }
         differences = {
             f"{OTHER_PROTOCOL} {row.source}, {column.dataset}: {figure.differences}.": None
@@ -150,7 +143,41 @@ class Table:
             for column, figure in row.figures.items()
             if figure.differences
         }
-        return [*(note for note, applies in notes.items() if applies), *differences, *self.remarks]
+        applying = [note for note, applies in notes.items() if applies]
+        return [
+            *self._interval_notes(),
+            *applying,
+            *self.hidden_records,
+            *differences,
+            *self.remarks,
+        ]
+
+    @property
+    def hidden_records(self) -> list[str]:
+        superseded, retrained = self.grid.superseded, self.grid.retrained
+        others = listed((f"{run.method} {run.accuracy:.2f} (run {run.id})" for run in retrained), 3)
+        notes = {
+            f"Supersedes {superseded} record(s) made with older source code.": superseded,
+            f"Some runs were trained twice, to other weights. Not shown: {others}.": retrained,
+        }
+        return [note for note, applies in notes.items() if applies]
+
+    def _interval_notes(self) -> list[str]:
+        pools = [score.pool for scores in self.scores.values() for score in scores]
+        luck = ", not training luck (one training)"
+        if any(len(pool.trainings) > 1 for pool in pools):
+            luck = " and, where a cell counts seeds, their spread"
+        notes = [
+            f"Accuracy in percent. ± is a 95% interval that covers the choice of episodes{luck}."
+        ]
+        own = [pool for pool in pools if pool.accuracy.own_data]
+        if any(pool.accuracy.counts_images for pool in own):
+            notes.append("On your own data, it also covers which images the data happens to hold.")
+        if lacking := {pool.records[0].method for pool in own if not pool.accuracy.counts_images}:
+            notes.append(
+                f"Repeat the runs of {listed(sorted(lacking))}: ± ignores the luck of the images."
+            )
+        return notes
 
     def _names(self, row: Row | PublishedRow) -> list[Cell]:
         marks = TRANSDUCTIVE * row.transductive + OUTSIDE_DATA * row.outside_data
@@ -164,13 +191,13 @@ class Table:
 
     def _cells(self, score: Score) -> list[Cell]:
         text = with_interval(score.accuracy.mean, score.accuracy.ci95)
-        if len(score.seeds) > 1:
-            text += f" ({len(score.seeds)} seeds)"
+        if len(score.pool.trainings) > 1:
+            text += f" ({score.pool.count})"
         if score.column in score.row.outdated:
             text += f" {OUTDATED}"
         cells = [Cell(text, score.best)]
         if self.baseline:
-            gap = score.gap
+            gap = score.gap.shown if score.gap else None
             cells.append(Cell(with_interval(gap.mean, gap.ci95, "+") if gap else ""))
         for extra in self.extras:
             if extra == "worst":
@@ -185,21 +212,29 @@ def with_interval(mean: float, ci95: float | None, sign: str = "") -> str:
     return f"{mean:{sign}.2f}" if ci95 is None else f"{mean:{sign}.2f} ± {ci95:.2f}"
 
 
-def retrained_note(grid: Grid) -> str:
-    others = listed(
-        (f"{run.method} {run.accuracy:.2f} (run {run.id})" for run in grid.retrained), 3
-    )
-    return (
-        f"Some runs were trained twice, to other weights. The newest are shown, and not: {others}."
-    )
+def _kind(row: Row) -> tuple[bool, bool]:
+    """Rows compete only with those that have the same advantages."""
+    return row.transductive, row.outside_data
 
 
-def _mark_best(scores: list[Score], column: Column) -> None:
+def _mixes_backbones(scores: list[Score]) -> bool:
+    firsts: dict[str, Pool] = {}
+    for score in scores:
+        run = score.pool.records[0]
+        options = {key: value for key, value in run.options.items() if key.startswith("pretrain_")}
+        options.pop("pretrain_seed", None)
+        alike = repr((run.pretraining, run.backbone, run.image_size, run.protocol, options))
+        if backbones_differ(firsts.setdefault(alike, score.pool), score.pool):
+            return True
+    return False
+
+
+def _mark_best(scores: list[Score]) -> None:
+    """The leader is picked from the same data, so each test allows for the number of rows."""
     leader, *others = sorted(scores, key=lambda score: -score.accuracy.mean)
     leader.best = True
-    ahead = leader.row.scores(column)
-    gaps = [difference(ahead, other.row.scores(column)) for other in others]
-    # One episode allows no test, and then only a tie shares the lead.
-    p_values = [float(gap.mean == 0) if gap.p_value is None else gap.p_value for gap in gaps]
-    for other, p_value in zip(others, holm(p_values), strict=True):
-        other.best = p_value >= LEVEL
+    for other in others:
+        gap = leader.pool.minus(other.pool).shown
+        # One episode allows no test, and then only a tie shares the lead.
+        unclear = gap.p_value is not None and tukey(gap.p_value, len(scores)) >= LEVEL
+        other.best = gap.mean <= 0 or unclear

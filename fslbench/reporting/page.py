@@ -10,7 +10,7 @@ from fslbench.reporting.charts import interval_chart, learning_curves
 from fslbench.reporting.formats import dataset_spans
 from fslbench.reporting.layout import EXTRAS, Score, Table, with_interval
 from fslbench.results.grouping import arrange
-from fslbench.results.statistics import LEVEL, difference, holm
+from fslbench.results.statistics import LEVEL, holm
 from fslbench.results.store import ResultStore
 from fslbench.specs.values import spelled
 from fslbench.support.errors import UserError
@@ -40,7 +40,7 @@ def report(results: Path | str = "results", output: Path | str = "report.html") 
         tables=tables,
         records=sorted(records, key=lambda record: (record.method, record.dataset, record.shots)),
         dataset_spans=dataset_spans,
-        ranked=lambda column: sorted(column, key=lambda score: -score.accuracy.mean),
+        ranked=lambda scores: sorted(scores, key=lambda score: -score.accuracy.mean),
         most_rows=MOST_ROWS_IN_A_MATRIX,
         matrix=_matrix,
         interval_chart=interval_chart,
@@ -52,13 +52,12 @@ def report(results: Path | str = "results", output: Path | str = "report.html") 
     return Path(output)
 
 
-def _matrix(column: list[Score]) -> list[list[tuple[str, str]]]:
+def _matrix(scores: list[Score]) -> list[list[tuple[str, str]]]:
     """Row minus column as text, and "better" or "worse" where that is significant."""
-    scores = [score.row.scores(score.column) for score in column]
-    pairs = [(row, other) for row in range(len(column)) for other in range(row)]
-    gaps = [difference(scores[row], scores[other]) for row, other in pairs]
+    pairs = [(row, other) for row in range(len(scores)) for other in range(row)]
+    gaps = [scores[row].pool.minus(scores[other].pool).shown for row, other in pairs]
     p_values = holm([1 if gap.p_value is None else gap.p_value for gap in gaps])
-    cells = [[("", "")] * len(column) for _ in column]
+    cells = [[("", "")] * len(scores) for _ in scores]
     for (row, other), gap, p_value in zip(pairs, gaps, p_values, strict=True):
         for first, second, mean in ((row, other, gap.mean), (other, row, -gap.mean)):
             style = "" if p_value >= LEVEL else "better" if mean > 0 else "worse"

@@ -5,8 +5,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from fslbench.results.grouping import USUAL_QUERIES, Column, Grid
+from fslbench.results.grouping import Grid
+from fslbench.results.places import USUAL_QUERIES, Column
+from fslbench.results.record import Record
 from fslbench.specs.spec import AUTOMATIC, GIVEN
+from fslbench.support.errors import listed
 
 FIGURES = Path(__file__).with_name("published.csv")
 
@@ -61,11 +64,20 @@ def published_rows(grid: Grid) -> list[PublishedRow]:
 
 
 def _differences(entry: dict[str, str], column: Column, grid: Grid) -> str:
-    sizes = {row.cells[column][0].image_size for row in grid.rows if column in row.cells}
+    runs = [run for row in grid.rows for run in row.cells.get(column, ())]
+    sizes = {run.image_size for run in runs}
+    copies = sorted({copy for run in runs if (copy := _enlarged_from(run))})
     size = entry["image_size"]
     differences = {
         f"split {entry['split'] or 'not stated'}": entry["split"] != column.split,
         f"{size} px images" if size else "image size not stated": sizes != {int(size or 0)},
+        f"ours are enlarged from a copy of {listed(copies)}": copies,
         "another number of queries": column.queries != USUAL_QUERIES,
     }
     return ", ".join(text for text, applies in differences.items() if applies)
+
+
+def _enlarged_from(run: Record) -> str | None:
+    if run.source_size is None and run.dataset == "mini-imagenet" and (run.image_size or 0) > 84:
+        return "unrecorded size"  # The download has 84 px.
+    return f"{run.source_size} px" if run.enlarged else None

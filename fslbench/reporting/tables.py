@@ -8,7 +8,7 @@ from fslbench.reporting.layout import EXTRAS, Table
 from fslbench.reporting.published import published_rows
 from fslbench.results.grouping import Grid, Row, arrange
 from fslbench.results.record import Record
-from fslbench.results.selectors import only_row, select
+from fslbench.results.selectors import of_dataset, only_row, select
 from fslbench.results.store import ResultStore
 from fslbench.support.console import say
 from fslbench.support.errors import UserError, unknown
@@ -48,8 +48,8 @@ def table(
     grid = arrange(shown)
     control = _baseline_row(grid, shown, baseline) if baseline else None
     content = Table(grid, control, show, published_rows(grid) if published else (), remarks)
-    if format in ("csv", "json") and grid.superseded:
-        say(f"These rows supersede {grid.superseded} record(s) made with older source code.")
+    for note in content.hidden_records if format in ("csv", "json") else ():
+        say(note)
     return FORMATS[format](content)
 
 
@@ -62,16 +62,13 @@ def _filtered(
         records = load_suite(suite, recipe).select(records)
     elif recipe:
         records = [record for record in records if record.recipe == recipe]
-    known = {record.dataset for record in records}
     wanted = set()
     for name in datasets:
-        # A folder may be given by the path that it was run with.
-        ending = "/" + Path(name).absolute().as_posix()
-        matches = {name} & known or {other for other in known if ending.endswith(f"/{other}")}
-        if not matches:
+        if not (matches := of_dataset(records, name)):
+            known = {run.location.path if run.location else run.dataset for run in records}
             raise unknown("dataset among the stored runs", name, known)
-        wanted |= matches
-    return [record for record in records if not wanted or record.dataset in wanted]
+        wanted |= set(map(id, matches))
+    return [record for record in records if not datasets or id(record) in wanted]
 
 
 def _baseline_row(grid: Grid, records: list[Record], selector: str) -> Row:

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from fslbench.results.grouping import Column, Row, arrange
+from fslbench.results.grouping import Row, arrange
+from fslbench.results.places import Column
+from fslbench.results.pooling import Pool, backbones_differ, paired
 from fslbench.results.record import Record
 from fslbench.results.selectors import only_row, select
-from fslbench.results.statistics import LEVEL, as_matrix, difference
+from fslbench.results.statistics import LEVEL, as_matrix
 from fslbench.results.store import ResultStore
 from fslbench.support.errors import UserError
-
-SEEDS_FOR_A_VERDICT_ON_METHODS = 3
 
 
 @dataclass(frozen=True)
@@ -25,12 +25,15 @@ class Comparison:
     ways: int
     shots: int
     difference: float
-    ci95: float | None
+    ci95: float | None  # over the episodes, and any independent trainings
+    ci95_data: float | None  # and over the images that the dataset happens to hold
+    interval: str  # which of the two the p-value and the verdict use
     p_value: float | None
     wins: int  # episodes, after averaging over seeds
     losses: int
     ties: int
-    seeds: tuple[int, int]
+    seeds: tuple[int, int]  # independent trainings
+    same_backbone: bool | None  # None unless both start from a pretrained or frozen one
     verdict: str
 
 
@@ -49,7 +52,7 @@ def compare_among(records: Sequence[Record], first: str, second: str) -> list[Co
     if not pairs:
         reason = _why_unpaired(firsts, seconds)
         raise UserError(f"'{first}' and '{second}' can't be paired: {reason}.")
-    grids = [arrange(side) for side in sides]
+    grids = [arrange(sides[0], sides[1]), arrange(sides[1], sides[0])]
     comparisons = []
     for pair in pairs:
         rows = [
@@ -62,9 +65,12 @@ def compare_among(records: Sequence[Record], first: str, second: str) -> list[Co
 
 
 def _compare_rows(first: Row, second: Row, pair: tuple[Column, Column], title: str) -> Comparison:
-    setting, ours, theirs = pair[0], first.scores(pair[0]), second.scores(pair[1])
-    gap = difference(ours, theirs)
-    by_episode = (as_matrix(ours).mean(0) - as_matrix(theirs).mean(0)).round(9)
+    column, pools = pair[0], (first.pool(pair[0]), second.pool(pair[1]))
+    ours, theirs = paired(*pools)
+    measure = ours.minus(theirs)
+    gap = measure.shown
+    by_episode = (as_matrix(ours.scores).mean(0) - as_matrix(theirs.scores).mean(0)).round(9)
+    backbones = [{run.backbone_id for run in pool.records} for pool in (ours, theirs)]
     same_title = first.title == second.title
     names = [row.full_title if same_title else row.title for row in (first, second)]
     if gap.p_value is None:
@@ -74,34 +80,49 @@ def _compare_rows(first: Row, second: Row, pair: tuple[Column, Column], title: s
         finding = f"{better} is better than {worse}."
     else:
         finding = "No significant difference."
+    remarks = {
+        "They can't be paired on the same weights: their backbones differ, and the difference "
+        "includes that.": backbones_differ(ours, theirs),
+        "Only the runs on backbones that both have are used.": (ours, theirs) != pools,
+        "The interval covers which images your data happens to hold.": measure.counts_images,
+        "The interval covers only the choice of episodes, which is too little for small data: "
+        "repeat both runs.": measure.own_data and not measure.counts_images,
+    }
+    said = [remark for remark, applies in remarks.items() if applies]
     return Comparison(
         first.full_title,
         second.full_title,
         title,
-        setting.dataset,
-        setting.ways,
-        setting.shots,
+        column.dataset,
+        column.ways,
+        column.shots,
         gap.mean,
-        gap.ci95,
-        gap.p_value,
+        **measure.intervals(),
+        interval=measure.shown_interval,
+        p_value=gap.p_value,
         wins=int((by_episode > 0).sum()),
         losses=int((by_episode < 0).sum()),
         ties=int((by_episode == 0).sum()),
-        seeds=(len(ours), len(theirs)),
-        verdict=" ".join([finding, _scope(len(ours), len(theirs)), *_caveats(first, second)]),
+        seeds=(len(ours.trainings), len(theirs.trainings)),
+        same_backbone=None if "" in set.union(*backbones) else backbones[0] == backbones[1],
+        verdict=" ".join([finding, _scope(ours, theirs), *said, *_caveats(first, second)]),
     )
 
 
-def _scope(*seeds: int) -> str:
-    if min(seeds) >= SEEDS_FOR_A_VERDICT_ON_METHODS:
-        return (
-            f"This is about the methods: it counts the spread of {seeds[0]} and {seeds[1]} seeds."
-        )
-    models = "these two trained models" if max(seeds) == 1 else "these trained models"
-    count = "one seed each" if max(seeds) == 1 else f"{seeds[0]} and {seeds[1]} seeds"
+def _scope(*pools: Pool) -> str:
+    counts, single = (
+        " and ".join(pool.count for pool in pools),
+        all(len(p.trainings) == 1 for p in pools),
+    )
+    if all(pool.speaks_for_the_method for pool in pools):
+        luck = "neither trains anything" if single else f"it counts the spread of {counts}"
+        return f"This is about the methods: {luck}."
+    repeats = any(len(pool.records) > len(pool.trainings) for pool in pools)
     return (
-        f"With {count}, this is only about {models}: "
-        "a verdict on the methods needs three seeds or more of each (--seed)."
+        f"With {'one training each' if single else counts}"
+        f"{' (the other seeds changed nothing)' * repeats}, this is only about "
+        f"these {'two ' * single}trained models: a verdict on the methods needs three independent "
+        "trainings of each, backbones included (--seed)."
     )
 
 

@@ -1,53 +1,26 @@
 """Sorts records into the rows and columns of a table. Only training seeds are ever pooled."""
 
 import json
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Any
 
+from fslbench.results.places import (
+    COLUMN_PROTOCOL,
+    USUAL_EPISODES,
+    USUAL_QUERIES,
+    Column,
+    details,
+    grouped,
+    row_names,
+)
+from fslbench.results.pooling import Pool
 from fslbench.results.record import Record
-from fslbench.results.statistics import Scores
-from fslbench.specs.spec import SETTINGS, SETTINGS_LENGTH, USUAL_PRETRAINING
+from fslbench.results.versions import choose_versions
+from fslbench.specs.spec import SETTINGS_LENGTH, USUAL_PRETRAINING
 from fslbench.specs.values import spelled
-
-# These change the test episodes, so they make another column; the others make another row.
-EPISODE_PROTOCOL = ("imbalance", "reuse_images", "test_on", "test_split")
-USUAL_QUERIES, USUAL_EPISODES = 15, 600
-
-
-class Column(NamedTuple):
-    """Runs that were scored on the same episodes, so that they can be paired."""
-
-    dataset: str
-    split: str
-    partial: bool
-    generated: bool
-    on: str
-    protocol: str
-    data_id: str
-    ways: int
-    queries: int
-    shots: int
-    episodes: int
-    episodes_id: str
-
-    @classmethod
-    def of(cls, record: Record) -> "Column":
-        protocol = {key: record.protocol[key] for key in EPISODE_PROTOCOL if key in record.protocol}
-        values = cls(*(getattr(record, name) for name in cls._fields))
-        return values._replace(protocol=json.dumps(protocol))
-
-    def pairs_with(self, other: "Column") -> bool:
-        names = ("ways", "shots", "queries", "episodes", "episodes_id")
-        return all(getattr(self, name) == getattr(other, name) for name in names)
-
-
-# The settings that name a row. Those that name neither a row nor a column are details, which
-# are spelt out only where two runs of a cell differ in them.
-ROW_SETTINGS = ("method", "label", "backbone", "pretraining", "recipe", "outside_data")
-_DETAILS = sorted({*SETTINGS} - {*ROW_SETTINGS, *Column._fields, "seed", "options"})
 
 
 @dataclass(eq=False)
@@ -77,8 +50,8 @@ class Row:
         )
         return f"{self.title} [{self.backbone}, {pretraining}{self.recipe}]"
 
-    def scores(self, column: Column) -> Scores:
-        return {record.seed: record.episode_accuracies for record in self.cells[column]}
+    def pool(self, column: Column) -> Pool:
+        return Pool(self.cells[column])
 
 
 @dataclass(frozen=True)
@@ -86,20 +59,22 @@ class Grid:
     rows: list[Row]
     columns: list[Column]
     superseded: int  # records of older source code, which are not shown
-    retrained: list[Record]  # earlier trainings of the runs shown, which ended with other weights
+    retrained: list[Record]  # other trainings of the runs shown, which ended with other weights
 
     def dataset_title(self, column: Column) -> str:
         """The heading above a group of shot counts, with all that tells it from the others."""
         protocol = json.loads(column.protocol)
-        title = f"{column.dataset} ({column.split})"
+        kin = {other.data_id for other in self.columns if other[:6] == column[:6]}
+        paths = [self._paths.get(data_id) for data_id in kin]
+        by_path = len(kin) > 1 and all(paths) and len(set(paths)) == len(paths)
+        title = f"{self._paths[column.data_id] if by_path else column.dataset} ({column.split})"
         if "test_on" in protocol:
             title += f" → {protocol.pop('test_on')} ({protocol.pop('test_split', '')})"
-        kin = {other.data_id for other in self.columns if other[:6] == column[:6]}
         marks = {
             "generated demo set": column.generated,
             "partial copy": column.partial,
             "validation classes": column.on == "val",
-            f"data {column.data_id[:6]}": len(kin) > 1,
+            f"data {column.data_id[:6]}": len(kin) > 1 and not by_path,
             spelled(protocol): protocol,
             f"{column.ways}-way": True,
             f"{column.queries} queries": column.queries != USUAL_QUERIES,
@@ -117,22 +92,17 @@ class Grid:
     def title(self, column: Column) -> str:
         return f"{self.dataset_title(column)}, {self.shots_title(column)}"
 
+    @cached_property
+    def _paths(self) -> dict[str, str]:
+        runs = (run for row in self.rows for cell in row.cells.values() for run in cell)
+        return {run.data_id: run.location.path for run in runs if run.location}
 
-def arrange(records: Sequence[Record]) -> Grid:
-    """Records come from the oldest to the newest, as the store gives them."""
-    current: list[Record] = []
-    retrained: list[Record] = []
-    superseded = 0
-    for versions in _versions_of_each_run(records):
-        newest, *earlier = {_provenance(record): record for record in reversed(versions)}.values()
-        same_code = [
-            record for record in earlier if _provenance(record)[0] == _provenance(newest)[0]
-        ]
-        current.append(versions[-1])
-        retrained += same_code
-        superseded += len(earlier) - len(same_code)
+
+def arrange(records: Sequence[Record], rivals: Sequence[Record] = ()) -> Grid:
+    """Records come from the oldest to the newest. `rivals` are others to be compared with."""
+    current, superseded, retrained = choose_versions(records, [*records, *rivals])
     rows: dict[tuple[Any, ...], Row] = {}
-    for cell in _grouped(current, lambda record: (_row_key(record, {}), Column.of(record))):
+    for cell in grouped(current, lambda record: (_row_key(record, {}), Column.of(record))):
         column = Column.of(cell[0])
         for differences, runs in _variants(cell):
             key = _row_key(runs[0], differences)
@@ -144,48 +114,22 @@ def arrange(records: Sequence[Record]) -> Grid:
         latest = max(
             (run for runs in row.cells.values() for run in runs), key=lambda r: place[r.id]
         )
-        row.outdated = {c for c, runs in row.cells.items() if runs[0].source_id != latest.source_id}
+        row.outdated = {c for c, runs in row.cells.items() if _ran_other_code(runs[0], latest)}
     ordered = sorted(rows.values(), key=lambda row: (row.method, row.full_title))
     columns = sorted({column for row in ordered for column in row.cells})
     return Grid(ordered, columns, superseded, retrained)
 
 
-def _versions_of_each_run(records: Iterable[Record]) -> Iterator[list[Record]]:
-    """Records are one run if they agree on what the user set and on all that each code has.
-
-    So a method may gain or lose an option, and still supersede its earlier results.
-    """
-
-    def place(record: Record) -> tuple[Any, ...]:
-        return *_names(record), record.seed, Column.of(record), spelled(record.protocol)
-
-    for rivals in _grouped(records, place):
-        if len(rivals) == 1:
-            yield rivals
-            continue
-        codes = _grouped(rivals, lambda record: record.source_id)
-        known = [{key for record in code for key in _details(record)} for code in codes]
-        yield from _grouped(rivals, partial(_details_among, set.intersection(*known)))
-
-
-def _details_among(common: set[str], record: Record) -> str:
-    kept = {k: v for k, v in _details(record).items() if k in common or k in record.overrides}
-    return json.dumps(kept, sort_keys=True)
-
-
-def _provenance(record: Record) -> tuple[tuple[str, str], str]:
-    """What a record was made from, and what its training came to."""
-    return (record.source_id, record.start_id), record.weights_id or record.model_id
-
-
-def _names(record: Record) -> tuple[Any, ...]:
-    return tuple(getattr(record, name) for name in ROW_SETTINGS)
+def _ran_other_code(run: Record, latest: Record) -> bool:
+    # What a network loads may depend on the data, such as on its number of channels.
+    other_weights = run.data_id == latest.data_id and run.loaded_id != latest.loaded_id
+    return run.source_id != latest.source_id or other_weights
 
 
 def _row_key(record: Record, differences: Mapping[str, Any]) -> tuple[Any, ...]:
-    protocol = {k: v for k, v in record.protocol.items() if k not in EPISODE_PROTOCOL}
+    protocol = {k: v for k, v in record.protocol.items() if k not in COLUMN_PROTOCOL}
     conditions = spelled({**record.overrides, **protocol, **differences})
-    return *_names(record), record.transductive, conditions
+    return *row_names(record), record.transductive, conditions
 
 
 def _variants(cell: list[Record]) -> list[tuple[dict[str, Any], list[Record]]]:
@@ -193,28 +137,15 @@ def _variants(cell: list[Record]) -> list[tuple[dict[str, Any], list[Record]]]:
     if len(cell) == 1:
         return [({}, cell)]
     # Seeds that ran different code are different methods, however alike.
-    variants = _grouped(
-        cell, lambda run: (json.dumps(_details(run), sort_keys=True), run.source_id)
+    variants = grouped(
+        cell, lambda run: (json.dumps(details(run), sort_keys=True), run.source_id, run.loaded_id)
     )
-    details = [_details(runs[0]) for runs in variants]
-    keys = {key for values in details for key in values}
-    varying = [key for key in keys if any(d.get(key) != details[0].get(key) for d in details)]
-    differences = [{key: values.get(key) for key in varying} for values in details]
+    found = [details(runs[0]) for runs in variants]
+    keys = {key for values in found for key in values}
+    varying = [key for key in keys if any(d.get(key) != found[0].get(key) for d in found)]
+    differences = [{key: values.get(key) for key in varying} for values in found]
     repeats = Counter(map(spelled, differences))
     for values, runs in zip(differences, variants, strict=True):
         if repeats[spelled(values)] > 1:
-            values["source"] = runs[0].source_id[:6]
+            values["source"] = runs[0].source_id[:6] + runs[0].loaded_id[:4]
     return list(zip(differences, variants, strict=True))
-
-
-def _details(record: Record) -> dict[str, Any]:
-    details = {name: getattr(record, name) for name in _DETAILS}
-    details["preprocessing"] = details.pop("preprocessing_id")[:6]
-    return record.options | details
-
-
-def _grouped(records: Iterable[Record], key: Callable[[Record], Any]) -> Sequence[list[Record]]:
-    groups = defaultdict(list)
-    for record in records:
-        groups[key(record)].append(record)
-    return list(groups.values())

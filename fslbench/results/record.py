@@ -1,12 +1,15 @@
 """The result record: one JSON file for each run."""
 
 import math
+from collections.abc import Iterator
 from datetime import UTC, datetime
-from typing import Annotated, Literal, Self
+from itertools import islice, product
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, model_validator
 
-from fslbench.specs.spec import USUAL_PRETRAINING, Spec
+from fslbench.results.influence import Influence
+from fslbench.specs.spec import AUTOMATIC, GIVEN, USUAL_PRETRAINING, Spec
 from fslbench.support.fingerprint import digest
 
 FORMAT = 1
@@ -44,10 +47,11 @@ class Record(Spec):
     id: str = ""
     transductive: bool
     accuracy: float
-    ci95: float | None
+    ci95: float | None  # over the choice of episodes
+    ci95_data: float | None = None  # and over the images that the dataset happens to hold
     source_id: str = ""  # all the plugins' code, and the files that they name
     method_source_id: str = ""  # the same without the pretraining's
-    start_id: str = ""  # the weights before any training
+    loaded_id: str = ""  # the weights that plugins load, and don't draw
     backbone_id: str = ""  # the pretrained or frozen weights that the method was given
     weights_id: str = ""  # the weights after all training
     model_id: str = ""  # the entry in the cache
@@ -56,6 +60,7 @@ class Record(Spec):
     hardware: dict[str, str | int] = {}
     versions: dict[str, str] = {}
     stages: list[History] = []
+    influence: Influence | None = Field(default=None, repr=False)
     episode_accuracies: list[Annotated[float, Field(ge=0, le=100)]] = Field(
         min_length=1, repr=False
     )
@@ -68,28 +73,54 @@ class Record(Spec):
         return self
 
     @model_validator(mode="after")
-    def _names_its_pretraining(self) -> Self:
-        """Records without a `weights_id` know their pretraining only as a stage."""
-        if not self.weights_id and any(stage.name == "pretraining" for stage in self.stages):
+    def _fills_in_what_it_implies(self) -> Self:
+        """A record without a `weights_id` lacks these keys. Learning curves name its weights."""
+        if self.weights_id:
+            return self
+        if self.stages and self.stages[0].name == "pretraining":
             implied = "cosine" if self.method == "baseline++" else USUAL_PRETRAINING
             self.pretraining = self.pretraining or implied
+            self.backbone_id = self.backbone_id or digest(repr(self.stages[0].points))
+        elif self.outside_data:
+            self.backbone_id = self.backbone_id or self.backbone
+        self.own_data |= self.split in (AUTOMATIC, GIVEN) and not self.generated
         return self
+
+    @property
+    def frozen(self) -> bool:
+        return bool(self.backbone_id) and not self.pretraining
+
+    @property
+    def training_id(self) -> str:
+        return self.weights_id or digest([repr(stage.points) for stage in self.stages])
 
     @property
     def true_id(self) -> str:
         """The id that goes with the record's content."""
-        if not self.weights_id:
-            return self.model_copy(update={"pretraining": None}).settings_id + self.source_id[:8]
-        return planned_id(self, self.source_id, self.start_id) + self.weights_id[:6]
+        if self.weights_id:
+            return planned_id(self, self.source_id, self.loaded_id) + self.weights_id[:6]
+        ids = (self._id_without_weights(options) for options in _readings(self.options))
+        return self.id if self.id in ids else self._id_without_weights(self.options)
+
+    def _id_without_weights(self, options: dict[str, Any]) -> str:
+        settings = self.model_copy(update={"pretraining": None, "options": options})
+        return settings.settings_id + self.source_id[:8]
 
     @property
     def episodes(self) -> int:
         return len(self.episode_accuracies)
 
 
-def planned_id(spec: Spec, source_id: str, start_id: str) -> str:
+def planned_id(spec: Spec, source_id: str, loaded_id: str) -> str:
     """The part of an id that is known before the run. The trained weights supply the rest.
 
     So two trainings that ended differently, as on other hardware, are two records.
     """
-    return spec.settings_id + digest(source_id, start_id)[:8]
+    return spec.settings_id + digest(source_id, loaded_id)[:8]
+
+
+def _readings(options: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """What options may have been, in a record without a `weights_id`: it has null for infinity."""
+    empty = [key for key, value in options.items() if value is None]
+    for values in islice(product((None, math.inf, -math.inf), repeat=len(empty)), 3**7):
+        yield options | dict(zip(empty, values, strict=True))

@@ -2,13 +2,16 @@
 
 import json
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from fslbench.results.grouping import Row, arrange
 from fslbench.results.record import Record
+from fslbench.specs.location import Location
 from fslbench.specs.request import Protocol
 from fslbench.specs.values import equal
 from fslbench.support.errors import UserError, listed, unknown
+from fslbench.support.files import name_of_dataset
 
 SHORTEST_ID = 6
 _FIELDS = set(Record.model_fields) - {"options", "overrides", "protocol", "episode_accuracies"}
@@ -39,6 +42,20 @@ def select(records: Sequence[Record], selector: str) -> list[Record]:
             found = listed(sorted({json.dumps(known.get(key), default=str) for known in values}))
             raise UserError(f"No run matches '{selector}': the runs have {key} = {found}.")
     return named
+
+
+def of_dataset(records: Sequence[Record], dataset: Path | str) -> list[Record]:
+    """The records of a name, or of the data at a path: not those of another folder of its name."""
+    if named := [record for record in records if record.dataset == dataset]:
+        return named
+    name, here = name_of_dataset(Path(dataset).absolute()), Location.of(dataset)
+    located = [(run, run.location) for run in records if run.dataset == name and run.location]
+    # A project that was moved, or is someone else's, still has the same short path.
+    found = [run for run, location in located if location.id == here.id] or [
+        run for run, location in located if location.path == here.path
+    ]
+    data = {run.data_id for run in found}
+    return [r for r in records if r.dataset == name and (r.data_id in data or not r.location)]
 
 
 def only_row(rows: Sequence[Row], selector: str) -> Row:

@@ -1,15 +1,19 @@
-"""Intervals and paired tests on accuracies [training seeds, episodes]."""
+"""Intervals and paired tests on accuracies [trainings, episodes]."""
 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-from scipy.special import stdtr, stdtridf, stdtrit
+from scipy.special import ndtr, ndtri, stdtr, stdtridf, stdtrit
+
+from fslbench.results.influence import image_variance
 
 LEVEL = 0.05
+FREEDOM_OF_IMAGES = 30  # about that of a few dozen images, the least that can be scored
 NEGLIGIBLE = 1e-20  # a variance that is only rounding
-Scores = Mapping[int, Sequence[float]]  # each training seed's accuracy in each episode
+Scores = Mapping[Any, Sequence[float]]  # each independent training's accuracy in each episode
 
 
 @dataclass(frozen=True)
@@ -38,17 +42,25 @@ class Estimate:
 
 
 def estimate(scores: np.ndarray) -> Estimate:
-    """The mean of [seeds, episodes]. With several seeds, their spread counts too."""
+    """The mean of [trainings, episodes]. With several trainings, their spread counts too."""
     return _combine(float(scores.mean()), scores.mean(0), [scores])
 
 
 def difference(first: Scores, second: Scores) -> Estimate:
-    """First minus second, paired by episode, and by seed where both have the same seeds."""
+    """First minus second, paired by episode, and by training where both have the same keys."""
     ours, theirs = as_matrix(first), as_matrix(second)
     if first.keys() == second.keys():
         return estimate(ours - theirs)
     by_episode = ours.mean(0) - theirs.mean(0)
     return _combine(float(by_episode.mean()), by_episode, [ours, theirs])
+
+
+def with_images(score: Estimate, influence: np.ndarray) -> Estimate:
+    """An estimate that also counts which images the dataset happens to hold."""
+    of_images = image_variance(influence)
+    if not score.freedom or of_images < NEGLIGIBLE:
+        return score
+    return _weighted(score.mean, [score.variance, of_images], [score.freedom, FREEDOM_OF_IMAGES])
 
 
 def as_matrix(scores: Scores) -> np.ndarray:
@@ -63,6 +75,16 @@ def holm(p_values: Sequence[float]) -> list[float]:
     return adjusted
 
 
+def tukey(p_value: float, rows: int) -> float:
+    """A pair's p-value, allowing for it being the best and the worst of some equal rows."""
+    spread = -math.sqrt(2) * ndtri(p_value / 2)
+    highest, step = np.linspace(-8, 8, 321, retstep=True)
+    within = (ndtr(highest) - ndtr(highest - spread)) ** (rows - 1)
+    return float(
+        1 - rows * step * (np.exp(-(highest**2) / 2) * within).sum() / math.sqrt(2 * math.pi)
+    )
+
+
 def worst_share(scores: np.ndarray, share: float = 0.05) -> float:
     """The mean of each seed's worst episodes."""
     return float(np.sort(scores, axis=1)[:, : math.ceil(share * scores.shape[1])].mean())
@@ -74,6 +96,7 @@ def _combine(mean: float, by_episode: np.ndarray, groups: list[np.ndarray]) -> E
     The noise of a seed within one episode shows in the spread of seeds and in that of episodes.
     It is taken out of the latter, so that it counts once.
     """
+    mean = mean if mean**2 >= NEGLIGIBLE else 0.0  # Equal scores tie, however they were summed.
     episodes = len(by_episode)
     if episodes < 2:
         return Estimate(mean, 0, 0)
@@ -85,11 +108,14 @@ def _combine(mean: float, by_episode: np.ndarray, groups: list[np.ndarray]) -> E
             between_episodes -= float((residuals**2).sum()) / ((seeds - 1) * (episodes - 1) * seeds)
     of_episodes = max(0, between_episodes) / episodes
     of_seeds = sum(part for part, _ in parts)
-    variance = of_seeds + of_episodes
     if of_seeds < NEGLIGIBLE:
-        return Estimate(mean, variance * (variance >= NEGLIGIBLE), episodes - 1)
-    # Two sets of seeds combine as in Welch's test. Seeds and episodes combine by Cochran and Cox's
-    # weighted critical value: Satterthwaite's rule finds too many differences with few seeds.
+        return Estimate(mean, of_episodes * (of_episodes >= NEGLIGIBLE), episodes - 1)
+    # Two sets of seeds combine as in Welch's test.
     seed_freedom = of_seeds**2 / sum(part**2 / freedom for part, freedom in parts)
-    critical = stdtrit([seed_freedom, episodes - 1], 1 - LEVEL / 2) @ [of_seeds, of_episodes]
-    return Estimate(mean, variance, float(stdtridf(1 - LEVEL / 2, critical / variance)))
+    return _weighted(mean, [of_seeds, of_episodes], [seed_freedom, episodes - 1])
+
+
+def _weighted(mean: float, variances: list[float], freedoms: list[float]) -> Estimate:
+    """Cochran and Cox's rule. Satterthwaite's finds too many differences with few seeds."""
+    critical = stdtrit(freedoms, 1 - LEVEL / 2) @ variances / sum(variances)
+    return Estimate(mean, sum(variances), float(stdtridf(1 - LEVEL / 2, critical)))

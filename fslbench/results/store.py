@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from pydantic import ValidationError
 
 from fslbench.results.record import FORMAT, Record
+from fslbench.specs.location import Location
 from fslbench.support.console import warn
 from fslbench.support.errors import UserError
 from fslbench.support.files import replacing
@@ -36,11 +37,15 @@ class ResultStore:
         reused = dict(sorted(line.partition(" ")[::2] for line in lines))
         return sorted(found, key=lambda r: (max(_time(r.created), reused.get(r.id, "")), r.id))
 
-    def reuse(self, planned_id: str) -> Record | None:
-        """The newest record of a run, if there is one."""
+    def reuse(self, planned_id: str, location: Location | None) -> Record | None:
+        """The newest record of a run, if there is one. It follows its data to a new `location`."""
         stored = [record for record in self.records(planned_id) if record.id.startswith(planned_id)]
         if not stored:
             return None
+        known = stored[-1].location
+        if location and known and location.id != known.id and location.path != known.path:
+            stored[-1].location = location
+            self.save(stored[-1])
         with (self.folder / REUSE_LOG).open("a") as log:
             log.write(f"{stored[-1].id} {_time(datetime.now(UTC))}\n")
         return stored[-1]

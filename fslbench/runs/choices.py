@@ -71,21 +71,40 @@ def recipe_values(
     method: type[Method], pretraining: type[Pretraining] | None, name: str, setting: Setting
 ) -> dict[str, Any]:
     """The pretraining's recipe, then the method's, cut down to the data."""
-    values = prefixed(_recipe_of(pretraining, name, setting)) if pretraining else {}
-    fields = options_class(method).model_fields
-    restated = {key: field.default for key, field in fields.items() if key.startswith(PREFIX)}
-    values = values | restated if name == "fast" else restated | values
-    values |= _recipe_of(method, name, setting)
-    for prefix, options in zip(
-        ("", PREFIX), split_options(method, pretraining, values), strict=True
-    ):
-        if isinstance(options, EpisodicOptions):
-            values |= prefixed(episode_that_fits(options, setting), prefix)
+    values = _recipe_of(method, name, setting)
+    if pretraining:
+        values = _with_pretraining(values, method, pretraining, name, setting)
+    own, theirs = split_options(method, pretraining, values)
+    if isinstance(own, EpisodicOptions):
+        values |= episode_that_fits(own, setting)
+    if isinstance(theirs, EpisodicOptions):
+        values |= prefixed(episode_that_fits(theirs, setting))
     return values
 
 
-def prefixed(values: Mapping[str, Any], prefix: str = PREFIX) -> dict[str, Any]:
-    return {prefix + key: value for key, value in values.items()}
+def prefixed(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {PREFIX + key: value for key, value in values.items()}
+
+
+def _with_pretraining(
+    values: dict[str, Any],
+    method: type[Method],
+    pretraining: type[Pretraining],
+    name: str,
+    setting: Setting,
+) -> dict[str, Any]:
+    own, theirs = (
+        options_class(method).model_fields,
+        prefixed(options_class(pretraining).model_fields),
+    )
+    if pretraining.name != getattr(method, "default_pretraining", None):
+        # The method's recipe may set options that only its usual pretraining has.
+        known = {*own, *theirs}
+        values = {k: v for k, v in values.items() if k in known or not k.startswith(PREFIX)}
+    recipe = prefixed(_recipe_of(pretraining, name, setting))
+    # A default that the method restates is its `fast` recipe, as for any option.
+    restated = {key: own[key].default for key in own.keys() & theirs.keys()}
+    return (recipe | restated if name == "fast" else restated | recipe) | values
 
 
 def _recipe_of(plugin: type[Method], name: str, setting: Setting) -> dict[str, Any]:

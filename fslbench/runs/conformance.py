@@ -10,9 +10,16 @@ from typing import Any
 import torch
 
 from fslbench.engine.embedding import Embedder
-from fslbench.engine.evaluation import shaped_logits
+from fslbench.engine.evaluation import evaluate, shaped_logits
 from fslbench.engine.fitting import Fitter
-from fslbench.engine.probes import differ, probe_embedding, probe_episodes, probe_queries, probed
+from fslbench.engine.probes import (
+    differ,
+    probe_embedding,
+    probe_episodes,
+    probe_queries,
+    probed,
+    probing_memory,
+)
 from fslbench.methods.method import Method
 from fslbench.runs.plan import Plan
 from fslbench.runs.rehearsal import check_backbones
@@ -22,6 +29,8 @@ from fslbench.support.errors import UserError, blaming
 from fslbench.tensors.inputs import make_task
 from fslbench.tensors.task import Task
 from fslbench.tensors.weights import load_weights, save_weights
+
+EPISODES, PROBED = 100, 3  # Most checks need only a few.
 
 
 @dataclass(frozen=True)
@@ -59,7 +68,7 @@ def check(
         recipe="smoke",
         shots=2,
         queries=3,
-        episodes=3,
+        episodes=EPISODES,
         **settings,
     )
     subject = _Subject(Plan(request))
@@ -100,7 +109,7 @@ class _Subject:
         return Embedder(method, self.benchmark.preprocessing, self.plan.device)
 
     def task_for(self, method: Method) -> Task:
-        episodes = self.benchmark.episodes
+        episodes = self.benchmark.episodes[:PROBED]
         return make_task(self.embedder(method).fresh(self.benchmark.scored, episodes), episodes)
 
     def answers_differ(self, other: Method) -> bool:
@@ -146,6 +155,14 @@ def _transduction(subject: _Subject) -> None:
     probe_queries(method, subject.task)
 
 
+def _earlier_episodes(subject: _Subject) -> None:
+    method, episodes = subject.train(), subject.benchmark.episodes
+    inputs = subject.embedder(method).fresh(subject.benchmark.scored, episodes)
+    first, last = (make_task(inputs, chosen) for chosen in (episodes[:1], episodes[-1:]))
+    with probing_memory(method, first, last):
+        evaluate(method, inputs, episodes)
+
+
 CHECKS: dict[str, Callable[[_Subject], object]] = {
     "training": lambda subject: subject.method,
     "shapes": lambda subject: shaped_logits(subject.method, subject.task.map(torch.clone)),
@@ -155,4 +172,5 @@ CHECKS: dict[str, Callable[[_Subject], object]] = {
     "query order": _query_order,
     "other episodes": _other_episodes,
     "no undeclared transduction": _transduction,
+    "no memory of earlier episodes": _earlier_episodes,
 }

@@ -7,11 +7,18 @@ from importlib.metadata import version
 
 import numpy as np
 
-from fslbench.engine.evaluation import evaluate
+from fslbench.engine.evaluation import answered_rightly
 from fslbench.engine.fitting import Fitter
-from fslbench.engine.probes import PROBED_EPISODES, probe_embedding, probe_episodes, probe_queries
+from fslbench.engine.probes import (
+    PROBED_EPISODES,
+    probe_embedding,
+    probe_episodes,
+    probe_queries,
+    probing_memory,
+)
+from fslbench.results.influence import Influence
 from fslbench.results.record import Record, planned_id
-from fslbench.results.statistics import estimate
+from fslbench.results.statistics import estimate, with_images
 from fslbench.runs.models import save_model
 from fslbench.runs.plan import Plan
 from fslbench.runs.rehearsal import rehearse
@@ -36,7 +43,7 @@ class Experiment:
         )
         pretraining = plan.pretraining_blueprint
         self._source_id = digest(plan.blueprint.source_id, pretraining and pretraining.source_id)
-        self.planned_id = planned_id(plan.spec, self._source_id, self.fitter.start_id)
+        self.planned_id = planned_id(plan.spec, self._source_id, self.fitter.loaded_id)
 
     def execute(self) -> Record:
         plan, fitter, seed = self.plan, self.fitter, self.plan.request.seed
@@ -45,22 +52,27 @@ class Experiment:
                 rehearse(fitter)
             stages = fitter.fit()
             model_id = save_model(fitter.method, plan.blueprint, plan.benchmark)
-            accuracies, seconds = self._score()
-        score, chance = estimate(accuracies[None]), 100 / plan.spec.ways
-        if score.mean - (score.ci95 or 0) <= chance:
+            right, seconds = self._score()
+        accuracies, scored = 100 * right.mean(1), plan.benchmark.scored
+        influence = Influence.of(right, *plan.benchmark.episodes.roles(scored), scored.counts)
+        score = estimate(accuracies[None])
+        ci95_data, chance = with_images(score, influence.array()).ci95, 100 / plan.spec.ways
+        if score.mean - ((ci95_data if plan.spec.own_data else score.ci95) or 0) <= chance:
             warn(f"{score.mean:.1f}% is not clearly above chance ({chance:.1f}%).")
         origins = plan.registry.offers("method", plan.method.name)
         record = Record(
             **dict(plan.spec),
             source_id=self._source_id,
             method_source_id=plan.blueprint.source_id,
-            start_id=fitter.start_id,
+            loaded_id=fitter.loaded_id,
             backbone_id=fitter.backbone_id,
             weights_id=fitter.weights_id,
             model_id=model_id,
             transductive=bool(fitter.method.transductive),
             accuracy=score.mean,
             ci95=score.ci95,
+            ci95_data=ci95_data,
+            influence=influence,
             episode_accuracies=accuracies.tolist(),
             stages=stages,
             seconds={"training": sum(stage.seconds for stage in stages), **seconds},
@@ -76,20 +88,19 @@ class Experiment:
         return record
 
     def _score(self) -> tuple[np.ndarray, dict[str, float]]:
-        """Each episode's accuracy, once the method has passed the probes, and the times."""
+        """Which queries were answered rightly, if the method passes the probes, and the times."""
         method, embedder = self.fitter.method, self.fitter.embedder
         scored, episodes = self.plan.benchmark.scored, self.plan.benchmark.episodes
         probe_embedding(method, embedder.images(scored), len(scored))
         started = time.perf_counter()
         inputs = embedder.for_episodes(scored, episodes)
-        embedded = time.perf_counter()
-        probe = make_task(inputs, episodes[:PROBED_EPISODES][: method.episodes_at_once])
-        probe_queries(method, probe)
-        probe_episodes(method, probe)
-        probed = time.perf_counter()
-        with seeded("evaluation", self.plan.request.seed):
-            accuracies = evaluate(method, inputs, episodes)
-        return accuracies, {
-            "embedding": embedded - started,
-            "episodes": time.perf_counter() - probed,
-        }
+        seconds = {"embedding": time.perf_counter() - started}
+        first = make_task(inputs, episodes[:PROBED_EPISODES][: method.episodes_at_once])
+        with probing_memory(method, first, make_task(inputs, episodes[-1:])):
+            probe_queries(method, first)
+            probe_episodes(method, first)
+            started = time.perf_counter()
+            with seeded("evaluation", self.plan.request.seed):
+                right = answered_rightly(method, inputs, episodes)
+            seconds["episodes"] = time.perf_counter() - started
+        return right, seconds

@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
 from fslbench.plugin.registry import Registry
-from fslbench.results.grouping import Column, arrange
+from fslbench.results.grouping import arrange
+from fslbench.results.places import Column
 from fslbench.results.record import Record
 from fslbench.results.selectors import select
 from fslbench.results.store import ResultStore

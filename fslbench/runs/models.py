@@ -13,7 +13,7 @@ from fslbench.data.decoding import Preprocessing
 from fslbench.engine.embedding import Embedder
 from fslbench.methods.blueprint import Blueprint
 from fslbench.methods.method import Method
-from fslbench.methods.options import Context, options_class
+from fslbench.methods.options import Context, as_recorded, options_class
 from fslbench.plugin.registry import Registry
 from fslbench.results.record import Record
 from fslbench.specs.request import Request
@@ -108,7 +108,8 @@ def load_model(record: Record, plugins: Iterable[Path | str] = (), device: str =
 def _blueprint(record: Record, context: Context, registry: Registry) -> Blueprint:
     def made_from(method: type[Method], backbone: type[Backbone] | None) -> Blueprint:
         schema = options_class(method)
-        own = {key: value for key, value in record.options.items() if key in schema.model_fields}
+        defaults = as_recorded(schema())
+        own = {k: v for k, v in record.options.items() if k in defaults and v != defaults[k]}
         return Blueprint.of(method, validated(schema, own, "option"), context, backbone)
 
     if ran_here := _classes.get(record.method_source_id):

@@ -6,11 +6,14 @@ from typing import Any
 
 from fslbench.backbones.base import Precomputed
 from fslbench.data.benchmark import Benchmark
+from fslbench.data.dataset import OwnFiles
 from fslbench.methods.blueprint import Blueprint
-from fslbench.methods.options import Context, Options, Setting
+from fslbench.methods.feature_method import FeatureMethod
+from fslbench.methods.options import Context, Options, Setting, as_recorded
 from fslbench.methods.pretraining import PretrainingOptions
 from fslbench.plugin.registry import Registry
 from fslbench.runs import choices
+from fslbench.specs.location import Location
 from fslbench.specs.request import Request
 from fslbench.specs.spec import AS_REQUESTED, Spec
 from fslbench.support.errors import UserError
@@ -44,6 +47,10 @@ class Plan:
         if frozen and request.pretraining:
             raise UserError("Frozen features are not pretrained here. Drop --pretraining.")
         self.pretraining = None if frozen else pretraining
+        if issubclass(self.method, FeatureMethod) and (
+            reason := self.method.misnamed_on(self.pretraining.name if self.pretraining else None)
+        ):
+            raise UserError(f"This run would not be {self.method.name}: {reason}")
         self.setting = self._setting()
         recipe = choices.recipe_values(self.method, pretraining, request.recipe, self.setting)
         self._recipe = choices.split_options(self.method, pretraining, recipe)
@@ -56,6 +63,8 @@ class Plan:
         options, defaults = self._flat(*self._chosen), self._flat(*self._recipe)
         usual_backbone = choices.default_backbone(self.method, request.recipe)
         pretraining = self.pretraining.name if self.pretraining else None
+        source_size, size = benchmark.source_size, benchmark.preprocessing.size
+        largest = min(size, target.dataset.native_size or size)
         return Spec(
             **request.model_dump(include=set(AS_REQUESTED) - {"method"}),
             method=self.method.name,
@@ -70,6 +79,10 @@ class Plan:
             dataset=data.dataset.name,
             split=data.split.name,
             default_split=data.has_default_split,
+            own_data=target.dataset.own,
+            location=Location.of(data.dataset.path) if isinstance(data.dataset, OwnFiles) else None,
+            source_size=source_size,
+            enlarged=source_size is not None and source_size < largest,
             partial=data.partial or target.partial,
             generated=data.dataset.generated or target.dataset.generated,
             protocol=benchmark.departures,
@@ -106,9 +119,9 @@ class Plan:
 
     def _flat(self, own: Options, of_pretraining: Options | None) -> dict[str, Any]:
         """Options as `--set` names them. Without a pretraining, only those of its that were set."""
-        theirs = choices.prefixed(of_pretraining.model_dump(mode="json")) if of_pretraining else {}
+        theirs = choices.prefixed(as_recorded(of_pretraining)) if of_pretraining else {}
         used = {k: v for k, v in theirs.items() if self.pretraining or k in self.request.options}
-        return used | own.model_dump(mode="json")
+        return used | as_recorded(own)
 
     def _setting(self) -> Setting:
         request, benchmark, train = self.request, self.benchmark, self.benchmark.train

@@ -93,7 +93,7 @@ def predict(
     with blaming(f"The method {method.name}"), seeded("predict"):
         examples = embedder.embed(embedder.images(part), np.arange(len(part)))[None]
         labels = to_device(part.labels[None], embedder.device)
-        batches = _embedded(embedder, (image.values for image in decoded))
+        batches = _embedded(embedder, (image.values for _, image in decoded))
         tasks = (Task(examples, labels, query[None], len(part.classes)) for query in batches)
         best = torch.cat([logits_of(method, task)[0] for task in tasks]).softmax(1).max(1)
     return [

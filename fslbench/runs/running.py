@@ -50,7 +50,9 @@ def fulfil(request: Request, store: ResultStore, again: bool = False) -> Record:
     with exclusive:
         experiment = Experiment(request)
         with locked("runs", experiment.planned_id):
-            if not again and (record := store.reuse(experiment.planned_id)):
+            if not again and (
+                record := store.reuse(experiment.planned_id, experiment.plan.spec.location)
+            ):
                 say("This run is already in the store.")
                 return record
             record = experiment.execute()

@@ -27,6 +27,7 @@ class Protocol(BaseModel):
     test_on: str | None = None
     test_split: str | None = None
     test_source: Path | None = None
+    namesakes: str | None = None  # scored classes that only share a name with a trained one
     precision: Literal["auto", "float32"] = "auto"
 
     @model_validator(mode="after")

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
+from fslbench.specs.location import Location
 from fslbench.specs.request import Request
 from fslbench.specs.values import equal
 from fslbench.support.files import name_of_dataset
@@ -63,12 +64,16 @@ AS_REQUESTED = tuple(
 
 
 class Spec(Settings):
-    """The settings, and which of them the user left to the defaults."""
+    """The settings, which of them the user left to the defaults, and what is known of the data."""
 
     overrides: dict[str, Any] = {}  # the options that differ from the recipe
     default_split: bool = True
     default_backbone: bool = True
     default_pretraining: bool = True
+    own_data: bool = False  # whether the scored images are a user's, and no named dataset's
+    location: Location | None = None  # of a user's own files
+    source_size: int | None = None  # the median short side of the copy's scored images, in pixels
+    enlarged: bool = False  # whether that is below both the image size and the dataset's own
 
     def answers(self, request: Request) -> bool:
         """Whether this is the run that a request asks for, as far as that shows without data."""

@@ -11,6 +11,7 @@ from typing import Annotated, Any, TypeVar
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictInt
 
 from fslbench.results.record import Record
+from fslbench.results.selectors import of_dataset
 from fslbench.specs.request import Recipe, Request, make_request
 from fslbench.specs.spec import AS_REQUESTED
 from fslbench.specs.values import spelled
@@ -79,10 +80,15 @@ class Suite:
         wanted: dict[tuple[Any, ...], list[Request]] = {}
         for request in self.requests:
             wanted.setdefault(_as_requested(request), []).append(request)
+        datasets = {request.dataset for request in self.requests}
+        of_data = {dataset: set(map(id, of_dataset(records, dataset))) for dataset in datasets}
         return [
             record
             for record in records
-            if any(_answers(record, request) for request in wanted.get(_as_requested(record), ()))
+            if any(
+                id(record) in of_data[request.dataset] and _answers(record, request)
+                for request in wanted.get(_as_requested(record), ())
+            )
         ]
 
 

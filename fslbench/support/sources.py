@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from fslbench.support import syntax
 from fslbench.support.fingerprint import digest
+from fslbench.support.runtime_values import plain_values
 
 
 class _Used(NamedTuple):
@@ -31,7 +32,9 @@ def source_digest(plugin: type) -> str:
     random, so that nothing is reused.
     """
     now = _current_digest(plugin)
-    return digest(now, vars(plugin).get("__fslbench_created_from__", now))
+    created_from = vars(plugin).get("__fslbench_created_from__", now)
+    values = [plain_values(each) for each in plugin.__mro__ if _is_plugin_class(each)]
+    return digest(now, created_from, values)
 
 
 def remember_source(plugin: type) -> None:
@@ -48,11 +51,11 @@ def imported_sources(module: str) -> dict[Path, bytes]:
 def loaded_source(module: ModuleType | None) -> bytes | None:
     """A module's source as first seen: a later edit on disk is not the code that is running."""
     file = getattr(module, "__file__", None)
-    if module is None or file is None or not Path(file).is_file():
+    if module is None or file is None:
         return None
     # `importlib.reload` gives the module a new spec.
-    spec, source = vars(module).get("__fslbench_source__", (False, b""))
-    if spec is not module.__spec__:
+    spec, source = vars(module).get("__fslbench_source__", (False, None))
+    if spec is not module.__spec__ and Path(file).is_file():
         source = Path(file).read_bytes()
         vars(module)["__fslbench_source__"] = (module.__spec__, source)
     return source
@@ -95,7 +98,11 @@ def _walk(roots: list[str], neighbours: bool = False) -> Iterator[_Used]:
 
 @lru_cache(maxsize=512)
 def _read(text: bytes, wanted: str) -> tuple[list[str], list[syntax.Import]]:
-    """The hashes of what a module means to someone who wants one attribute, and its imports."""
+    """Hashes of a module's meaning, and the imports to follow.
+
+    `wanted` is "*" for all of it. Otherwise it is a package's `__init__.py`, of which only its own
+    code counts, and the imports that bind the wanted name or a name that this code uses.
+    """
     try:
         body = ast.parse(text).body
     except SyntaxError:

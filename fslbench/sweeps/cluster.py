@@ -11,6 +11,7 @@ from fslbench.process import tune_allocator
 from fslbench.results.record import Record
 from fslbench.results.store import ResultStore
 from fslbench.runs.experiment import Experiment, exclusive
+from fslbench.specs.location import Location
 from fslbench.specs.request import Request
 from fslbench.support.cache import MANIFEST, cached_folder
 from fslbench.support.errors import UserError, explained
@@ -51,6 +52,12 @@ class Parcel:
         return self.request.model_copy(update=changes)
 
 
+class Planned(NamedTuple):
+    id: str
+    location: Location | None
+    trainings: list[str]
+
+
 @dataclass(frozen=True)
 class Answer:
     result: Record | str
@@ -77,10 +84,10 @@ def on_cluster(
         for index, future in enumerate([submit(_plan, parcel) for parcel in parcels]):
             if isinstance(plan := _result(future), str):
                 yield index, plan
-            elif record := store.reuse(plan[0]):
+            elif record := store.reuse(plan.id, plan.location):
                 yield index, record
             else:
-                missing[index] = plan[1]
+                missing[index] = plan.trainings
         indices = _submit_runs(submit, parcels, missing)
         for future in distributed.as_completed(indices, loop=client.loop):
             answer = _result(future)
@@ -114,11 +121,12 @@ def _result(future: Any) -> Any:
         return explained(error)
 
 
-def _plan(parcel: Parcel) -> tuple[str, list[str]] | str:
+def _plan(parcel: Parcel) -> Planned | str:
     try:
         with exclusive:
             experiment = Experiment(parcel.unpack())
-            return experiment.planned_id, experiment.fitter.trainings
+            location = experiment.plan.spec.location
+            return Planned(experiment.planned_id, location, experiment.fitter.trainings)
     except UserError as error:
         return str(error)
 

@@ -17,13 +17,35 @@ def snapshot(module: nn.Module) -> dict[str, Tensor]:
     return {name: value.cpu().contiguous().clone() for name, value in module.state_dict().items()}
 
 
+def all_tensors(module: nn.Module) -> dict[str, Tensor]:
+    """A module's state, and the tensors that it holds without saving them."""
+    attributes = {
+        f"{path}.{name}": value
+        for path, inner in module.named_modules()
+        for name, value in vars(inner).items()
+        if isinstance(value, Tensor)
+    }
+    return attributes | dict(module.named_buffers()) | module.state_dict()
+
+
+def tensors_digest(tensors: Mapping[str, Tensor]) -> str:
+    copies = {name: value.detach().cpu().contiguous().clone() for name, value in tensors.items()}
+    return digest(save(copies))
+
+
 def weights_digest(module: nn.Module) -> str:
-    return digest(save(snapshot(module)))
+    return tensors_digest(all_tensors(module))
+
+
+def equal_tensors(first: nn.Module, second: nn.Module) -> dict[str, Tensor]:
+    """Those that two modules both have, with the same values."""
+    ours, theirs = all_tensors(first), all_tensors(second)
+    shared = [name for name in ours if name in theirs]
+    return {n: ours[n] for n in shared if ours[n].equal(theirs[n].to(ours[n].device))}
 
 
 def same_weights(first: nn.Module, second: nn.Module) -> bool:
-    ours, theirs = first.state_dict(), second.state_dict()
-    return ours.keys() == theirs.keys() and all(ours[name].equal(theirs[name]) for name in ours)
+    return len(equal_tensors(first, second)) == len(all_tensors(first)) == len(all_tensors(second))
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
@@ -35,8 +57,10 @@ def restore(module: nn.Module, state: Mapping[str, Tensor]) -> None:
     """Load all of a state into a module, or refuse it."""
     for name, value in state.items():
         # Tensors that a method stored on itself after it was built, such as a base mean.
-        if "." not in name and getattr(module, name, None) is None:
-            setattr(module, name, value)
+        if "." not in name and not isinstance(getattr(module, name, None), nn.Parameter):
+            held = getattr(module, name, None)
+            if not isinstance(held, Tensor) or held.shape != value.shape:
+                setattr(module, name, value.clone())
     try:
         module.load_state_dict(state)
     except RuntimeError as error:

@@ -95,7 +95,7 @@ class AccuracyByFakes(fslbench.Figure):
             grid[shot_counts.index(shots)].errorbar(
                 [counts.index(run.options["fakes"]) for run in line],
                 [run.accuracy for run in line],
-                [run.ci95 or 0 for run in line],
+                [(run.ci95_data if run.own_data else run.ci95) or 0 for run in line],
                 marker="o",
                 capsize=3,
                 label=name,

@@ -18,3 +18,9 @@ class BaselinePlusPlus(FineTune):
         "https://arxiv.org/abs/1904.04232",
     )
     default_pretraining = "cosine"
+
+    @classmethod
+    def misnamed_on(cls, pretraining: str | None) -> str | None:
+        if pretraining == cls.default_pretraining:
+            return None
+        return "without its own pretraining, it is `finetune`. Use --method finetune."

@@ -41,8 +41,9 @@ def cross_entropy_grad(task: fslbench.Task) -> Grad:
     return lambda logits: (logits.softmax(1) - targets) * shares
 
 
-def through_cosines(logits_grad: Grad, points: Tensor, temperature: float) -> Grad:
-    """Carries a gradient back to the weights, for points [episodes, count, width] of length 1."""
+def cosine_cross_entropy_grad(task: fslbench.Task, temperature: float) -> Grad:
+    """Of `FineTune.loss` in the weights, for features of length 1."""
+    logits_grad, points = cross_entropy_grad(task), task.support
 
     def grad(weights: Tensor) -> Tensor:
         lengths = torch.linalg.vector_norm(weights, dim=2, keepdim=True).clamp_min(1e-12)
@@ -53,7 +54,3 @@ def through_cosines(logits_grad: Grad, points: Tensor, temperature: float) -> Gr
         return torch.bmm(grads * scale, points).addcmul_(weights, radial, value=-1)
 
     return grad
-
-
-def cosine_cross_entropy_grad(task: fslbench.Task, temperature: float) -> Grad:
-    return through_cosines(cross_entropy_grad(task), task.support, temperature)

@@ -32,7 +32,7 @@ class MetaBaseline(fslbench.FeatureMethod):
     recipes = {"smoke": {"steps": 5, "tasks": 1}, "paper": {"steps": 4000, "train_queries": 15}}
 
     def build(self) -> None:
-        self.scale = nn.Parameter(torch.tensor(10.0), requires_grad=not self.backbone.frozen)
+        self.scale = nn.Parameter(torch.tensor(10.0))
 
     def classify(self, task: fslbench.Task) -> Tensor:
         return self.scale * fslbench.cosines(task.query, task.class_means())
@@ -48,3 +48,9 @@ class MetaBaseline(fslbench.FeatureMethod):
         rate = fslbench.schedule(options.steps, options.halve_every)
         episodes = fslbench.Stage("episodes", options.steps, options.feed(), [update], rate)
         return [*super().stages(), episodes]
+
+    @classmethod
+    def misnamed_on(cls, pretraining: str | None) -> str | None:
+        return (
+            None if pretraining else "on frozen features, it is `centroid`. Use --method centroid."
+        )

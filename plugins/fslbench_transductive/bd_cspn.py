@@ -1,5 +1,7 @@
 """Prototype rectification."""
 
+from dataclasses import replace
+
 import torch
 from pydantic import Field
 from torch import Tensor
@@ -15,7 +17,10 @@ class RectificationOptions(NormalisedOptions):
 
 
 class BdCspn(NormalisedMethod):
-    """Class means rectified with pseudo-labelled queries."""
+    """Class means rectified with pseudo-labelled queries.
+
+    This is the form in LaplacianShot's code, which scores by distance.
+    """
 
     name = "bd-cspn"
     citation = fslbench.Citation(
@@ -28,15 +33,20 @@ class BdCspn(NormalisedMethod):
     transductive = True
 
     def classify(self, task: fslbench.Task) -> Tensor:
+        task = self.shifted(task)
+        return -5 * fslbench.squared_distances(task.query, self.prototypes(task))
+
+    def shifted(self, task: fslbench.Task) -> fslbench.Task:
+        """Normalised, with the queries moved to the support's mean: the cross-class bias."""
         task = task.map(self.normalised)
-        return 10 * fslbench.cosines(task.query, self.prototypes(task))
+        shift = task.class_means().mean(1, keepdim=True) - task.query.mean(1, keepdim=True)
+        return replace(task, query=task.query + shift)
 
     def prototypes(self, task: fslbench.Task) -> Tensor:
-        """[episodes, ways, width]"""
-        shift = task.support.mean(1, keepdim=True) - task.query.mean(1, keepdim=True)
-        points = torch.cat([task.support, task.query + shift], dim=1)
-        nearness = fslbench.cosines(points, task.class_means())
-        labels = torch.cat([task.labels, nearness[:, task.labels.shape[1] :].argmax(2)], dim=1)
-        strangers = labels[..., None] != torch.arange(task.ways, device=labels.device)
-        weights = (self.options.sharpness * nearness).masked_fill(strangers, -torch.inf).softmax(1)
-        return weights.mT @ points
+        """[episodes, ways, width]: means of the features nearest each class, by confidence."""
+        points, means = torch.cat([task.support, task.query], dim=1), task.class_means()
+        probs = (self.options.sharpness * fslbench.cosines(points, means)).softmax(2)
+        members = torch.nn.functional.one_hot(probs.argmax(2), task.ways)
+        counts = members.sum(1)[..., None]
+        rectified = (probs * members).mT @ points / counts.clamp_min(1)
+        return rectified.where(counts > 0, means)

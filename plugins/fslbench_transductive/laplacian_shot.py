@@ -1,5 +1,7 @@
 """LaplacianShot."""
 
+from typing import Any
+
 import torch
 from pydantic import Field
 from torch import Tensor
@@ -14,8 +16,15 @@ class LaplacianOptions(RectificationOptions):
     iterations: int = Field(20, ge=0, description="Updates of the labels")
 
 
+def _smoothing_by_shots(setting: fslbench.Setting) -> dict[str, Any]:
+    return {} if setting.shots == 1 else {"smoothing": 0.3}
+
+
 class LaplacianShot(BdCspn):
-    """Nearest rectified mean, with neighbouring queries drawn to one label."""
+    """Nearest rectified mean, with neighbouring queries drawn to one label.
+
+    As in the paper, λ was chosen on validation classes: 0.7 for one shot, and 0.3 for more.
+    """
 
     name = "laplacianshot"
     citation = fslbench.Citation(
@@ -25,11 +34,12 @@ class LaplacianShot(BdCspn):
         "https://arxiv.org/abs/2006.15486",
     )
     options: LaplacianOptions
+    recipes = dict.fromkeys(("smoke", "fast", "paper"), _smoothing_by_shots)
 
     def classify(self, task: fslbench.Task) -> Tensor:
-        options, task = self.options, task.map(self.normalised)
+        options, task = self.options, self.shifted(task)
         nearness = -fslbench.squared_distances(task.query, self.prototypes(task))
-        similarity = task.query @ task.query.mT
+        similarity = -fslbench.squared_distances(task.query, task.query)
         similarity.diagonal(dim1=1, dim2=2).fill_(-torch.inf)
         nearest = similarity.topk(min(options.neighbours, similarity.shape[1] - 1)).indices
         graph = torch.zeros_like(similarity).scatter_(2, nearest, options.smoothing)

@@ -1,5 +1,8 @@
 """PT-MAP."""
 
+import math
+from typing import Any
+
 import torch
 from pydantic import Field
 from torch import Tensor
@@ -17,8 +20,16 @@ class PtMapOptions(fslbench.FeatureOptions):
     sinkhorn_steps: int = Field(30, gt=0, description="Sinkhorn's steps in each of them")
 
 
+def _sharper_for_many_ways(setting: fslbench.Setting) -> dict[str, Any]:
+    """At a fixed λ, a query's mass spreads over all the wrong classes, and the means collapse."""
+    return {"sharpness": round(10 + 7.5 * math.log(max(1, setting.ways / 20)), 1)}
+
+
 class PtMap(fslbench.FeatureMethod):
-    """A power transform, then means refined by balanced optimal transport."""
+    """A power transform, then means refined by balanced optimal transport.
+
+    Outside `paper`, λ rises above 20 ways.
+    """
 
     name = "pt-map"
     citation = fslbench.Citation(
@@ -28,15 +39,18 @@ class PtMap(fslbench.FeatureMethod):
         "https://arxiv.org/abs/2006.03806",
     )
     options: PtMapOptions
+    recipes = {"smoke": _sharper_for_many_ways, "fast": _sharper_for_many_ways}
     transductive = True
 
     def classify(self, task: fslbench.Task) -> Tensor:
         options = self.options
         task = task.map(lambda features: signed_power(features, options.power))
         if options.normalise:
+            # The support and the queries are each centred on their own mean.
             task = task.map(fslbench.unit)
-            centre = torch.cat([task.support, task.query], dim=1).mean(1, keepdim=True)
-            task = task.map(lambda features: fslbench.unit(features - centre))
+            task = task.map(
+                lambda features: fslbench.unit(features - features.mean(1, keepdim=True))
+            )
         members, means = task.one_hot().mT, task.class_means()
         known, sizes = members @ task.support, members.sum(2, keepdim=True)
         for _ in range(options.iterations):

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 import fslbench
-from fslbench_heads.quick_grads import Grad, cross_entropy_grad, through_cosines
+from fslbench_heads.quick_grads import Grad, cross_entropy_grad
 
 
 def tim_grad(task: fslbench.Task, options: Any) -> Grad:
@@ -23,4 +23,12 @@ def tim_grad(task: fslbench.Task, options: Any) -> Grad:
         return torch.cat([options.support_weight * support_grad(support), query_grad], dim=2)
 
     points = torch.cat([task.support, task.query], dim=1)
-    return through_cosines(logits_grad, points, options.temperature)
+
+    def grad(weights: Tensor) -> Tensor:
+        # A point's own length is the same for every class, so the softmax drops it.
+        halves = torch.linalg.vector_norm(weights, dim=2, keepdim=True).square() / 2
+        products = torch.bmm(points, weights.mT).mT.contiguous()
+        grads = options.temperature * logits_grad(options.temperature * (products - halves))
+        return torch.bmm(grads, points).addcmul_(weights, grads.sum(2, keepdim=True), value=-1)
+
+    return grad

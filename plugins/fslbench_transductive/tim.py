@@ -11,8 +11,9 @@ from fslbench_transductive.quick_grads import tim_grad
 
 
 class TimOptions(FineTuneOptions):
-    tune_steps: int = Field(50, ge=0)
-    tune_lr: float = Field(1e-3, gt=0)
+    centre: bool = False
+    tune_steps: int = Field(1000, ge=0)
+    temperature: float = Field(15.0, gt=0)
     support_weight: float = Field(0.1, ge=0, description="λ, on the support's cross-entropy")
     confidence_weight: float = Field(0.1, ge=0, description="α, on each query's entropy")
     balance_weight: float = Field(1.0, ge=0, description="On the entropy of the mean prediction")
@@ -21,7 +22,7 @@ class TimOptions(FineTuneOptions):
 class Tim(FineTune):
     """Fine-tuning towards confident and balanced predictions.
 
-    Logits are cosines, as in EasyFSL; the paper uses distances to unnormalised weights.
+    This is TIM-GD.
     """
 
     name = "tim"
@@ -33,6 +34,9 @@ class Tim(FineTune):
     )
     options: TimOptions
     transductive = True
+
+    def logits(self, weights: Tensor, features: Tensor) -> Tensor:
+        return -self.options.temperature / 2 * fslbench.squared_distances(features, weights)
 
     def loss(self, weights: Tensor, task: fslbench.Task) -> Tensor:
         """λ CE - H(Y) + α H(Y|X)."""

@@ -1,0 +1,102 @@
+"""Simulated coverage and false alarms: `python -m benchmarks.coverage`. Tests run it smaller."""
+
+from collections.abc import Iterator
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+from tabulate import tabulate
+
+from fslbench.data.episodes import Shape, sample
+from fslbench.data.parts import Part
+from fslbench.reporting.layout import Table
+from fslbench.results.grouping import arrange
+from fslbench.results.influence import Influence
+from fslbench.results.pooling import Measure, Pool
+from fslbench.results.record import Record
+
+WIDTH = 12
+# classes, images in a class, shots, queries
+DATASETS = [
+    (6, 8, 1, 7),
+    (6, 8, 5, 3),
+    (6, 10, 1, 3),
+    (6, 10, 5, 5),
+    (10, 30, 1, 15),
+    (10, 30, 5, 15),
+    (6, 100, 5, 15),
+    (6, 600, 1, 15),
+    (20, 600, 1, 15),
+    (20, 600, 5, 15),
+]
+
+
+def record(scores: np.ndarray, **fields: Any) -> Record:
+    names = dict.fromkeys(["method", "dataset", "split", "backbone", "recipe", "episodes_id"], "")
+    usual = {"ways": 5, "shots": 1, "queries": 15, "seed": 0, "on": "test", "transductive": False}
+    results = {"accuracy": scores.mean(), "ci95": None, "episode_accuracies": scores.tolist()}
+    return Record.model_validate(names | usual | results | fields)
+
+
+def datasets(
+    classes: int, images: int, shots: int, queries: int, trials: int
+) -> Iterator[tuple[Measure, Measure]]:
+    """For new images of the same Gaussian classes: a score, and a difference of two heads."""
+    random = np.random.default_rng([classes, images, shots])
+    centres = 0.6 * random.normal(size=(classes, WIDTH))
+    rows = np.arange(classes * images).reshape(classes, images)
+    for _ in range(trials):
+        store: Any = SimpleNamespace(identities=random.integers(2**63, size=rows.size, dtype="<u8"))
+        part = Part("test", store, {f"{number:02}": each for number, each in enumerate(rows)})
+        episodes = sample(part, Shape(5, shots, queries), 600, random)
+        features = (centres[part.labels] + random.normal(size=(rows.size, WIDTH))).astype("f4")
+        means = features[episodes.support].reshape(600, 5, shots, WIDTH).mean(2).swapaxes(1, 2)
+        products, lengths = features[episodes.query] @ means, np.linalg.norm(means, axis=1)[:, None]
+        pools = []
+        for logits in (products / lengths, products - lengths**2 / 2):  # by cosine, by distance
+            right = logits.argmax(2) == episodes.query_labels
+            influence = Influence.of(right, *episodes.roles(part), part.counts)
+            pools.append(Pool([record(100 * right.mean(1), influence=influence, own_data=True)]))
+        yield pools[0].accuracy, pools[0].minus(pools[1])
+
+
+def coverage(classes: int, images: int, shots: int, queries: int, trials: int) -> list[float]:
+    """How often `ci95` and `ci95_data` hold the mean of all trials: for scores, for differences."""
+    shares = []
+    for measures in zip(*datasets(classes, images, shots, queries, trials), strict=True):
+        means = np.array([each.shown.mean for each in measures])
+        widths = np.array([list(each.intervals().values()) for each in measures])
+        shares += (np.abs(means - means.mean())[:, None] <= widths).mean(0).tolist()
+    return shares
+
+
+def lost_bold(rows: int, seeds: int, trials: int) -> float:
+    """How often some row of a column is not bold, when all are equally good."""
+    random, lost = np.random.default_rng([rows, seeds]), 0
+    for _ in range(trials):
+        luck = random.normal(0, 1 if seeds > 1 else 0, (rows, seeds, 1))
+        scores = random.normal(50, 6, 100) + luck + random.normal(0, 3, (rows, seeds, 100))
+        records = [
+            record(scores[row, seed], method=str(row), seed=seed)
+            for row in range(rows)
+            for seed in range(seeds)
+        ]
+        (column,) = Table(arrange(records)).scores.values()
+        lost += not all(score.best for score in column)
+    return lost / trials
+
+
+def main() -> None:
+    headings = ["Classes × images", "Shots", "Score: `ci95`", "`ci95_data`"]
+    headings += ["Difference: `ci95`", "`ci95_data`"]
+    lines = [
+        [f"{each[0]} × {each[1]}", each[2], *(f"{share:.0%}" for share in coverage(*each, 1000))]
+        for each in DATASETS
+    ]
+    print(tabulate(lines, headings, "github"), end="\n\n")
+    lines = [[rows, *(f"{lost_bold(rows, n, 2000):.1%}" for n in (1, 3))] for rows in (2, 8, 14)]
+    print(tabulate(lines, ["Rows", "One training", "Three"], "github"))
+
+
+if __name__ == "__main__":
+    main()

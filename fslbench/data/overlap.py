@@ -1,0 +1,61 @@
+"""A model is never scored on a class that it was trained or selected on."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+
+import numpy as np
+
+from fslbench.data.parts import Part
+from fslbench.support.errors import UserError, listed
+
+# Names such as "7", "b" or "class 12" mean different things in different datasets.
+PLACEHOLDER = re.compile(
+    r"[a-z]|\d{1,4}|c\d\d?|"
+    r"(class|cls|label|category|group|cluster|type|id|item|object|subject|person|character)\d{1,4}"
+)
+
+
+def refuse_seen_classes(
+    scored: Part, seen: Sequence[Part], same_dataset: bool, namesakes: str | None
+) -> None:
+    """`namesakes` lists, between commas, the classes that the user knows to be other things."""
+    excused = {_key(name, same_dataset): name.strip() for name in (namesakes or "").split(",")}
+    keys = {name: _key(name, same_dataset) for name in scored.rows_by_class}
+    for key in excused.keys() - {"", *keys.values()}:
+        raise UserError(f"The namesake '{excused[key]}' is not among the {scored.name} classes.")
+    pixels = np.concatenate([part.store.identities[part.rows] for part in seen])
+    repeats = np.isin(scored.store.identities, pixels)
+    if copied := [
+        name for name, rows in scored.rows_by_class.items() if repeats[rows].mean() >= 0.5
+    ]:
+        raise UserError(
+            f"Half or more of the images of these {scored.name} classes are also training or "
+            f"validation images: {listed(copied, 5)}. Use a split that keeps them apart."
+        )
+    known = {_key(name, same_dataset): name for part in seen for name in part.rows_by_class}
+    pairs = {
+        name: known[key]
+        for name, key in keys.items()
+        if key in known and key not in excused and (same_dataset or not PLACEHOLDER.fullmatch(key))
+    }
+    if pairs:
+        names = listed((f"'{name}' and '{other}'" for name, other in pairs.items()), 5)
+        raise UserError(
+            f"By their names, these {scored.name} classes are also training or validation classes: "
+            f"{names}. Use a split that keeps them apart. If one is another thing of the same "
+            f"name, say so: --protocol 'namesakes={next(iter(pairs)).replace(',', ' ')}'"
+        )
+
+
+def _key(name: str, same_dataset: bool) -> str:
+    """One spelling for `Maple_Tree`, `maple tree` and, in another dataset, `012.maple-tree`."""
+    name = unicodedata.normalize("NFKC", name).strip()
+    if same_dataset and len(name) == 1:
+        return name  # "a" and "A" are two characters.
+    if not same_dataset:
+        name = re.sub(r"^\d+[._]\s*(?=[^\W\d])", "", name)
+    if not any(character.isalpha() for character in name):
+        return name  # "-1" is not "1".
+    words = re.sub(r"[\s_.,-]+(?=\w)", " ", name.casefold())  # "B-" is not "B".
+    return re.sub(r"(?<!\d) | (?!\d)", "", words)  # "x 1 11" is not "x 11 1".
