@@ -130,7 +130,7 @@ def test_near_duplicates_are_reported_and_never_meet_in_an_episode(cli, capsys):
     ] * 30
     assert "near-duplicates within a class, which count once: 30" in cli("data own").out
     record = pixel_run("own", episodes=300)
-    assert "Left out 90 near-duplicate(s)" in capsys.readouterr().err
+    assert "Left out 90 near-duplicates" in capsys.readouterr().err
     assert abs(record.accuracy - 20) < record.ci95_data  # The labels hold no signal.
     assert (
         pixel_run("own", episodes=300, protocol={"image_size": 20}).episodes_id

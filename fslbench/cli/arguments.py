@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
+from fslbench.support.console import printable
 from fslbench.support.errors import UserError
 
 Results = Annotated[Path, Option(metavar="DIR", help="The folder of result records.")]
@@ -55,6 +56,10 @@ def quiet_stdout() -> Iterator[None]:
     """Send whatever plugins print to stderr, so that stdout holds only the result."""
     with redirect_stdout(sys.stderr):
         yield
+
+
+def echo(result: object) -> None:
+    print(printable(str(result), lines=True))
 
 
 def print_json(value: object) -> None:

@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 import fslbench
 from fslbench.cli import arguments as shared
-from fslbench.cli.arguments import pairs, print_json, quiet_stdout
+from fslbench.cli.arguments import echo, pairs, print_json, quiet_stdout
 from fslbench.support.errors import UserError
 
 
@@ -60,7 +60,7 @@ def list_(
         listing = tabulate(
             [entry.values() for entry in entries], (), "plain", disable_numparse=True
         )
-        print(f"{heading}\n\n{listing}".strip())
+        echo(f"{heading}\n\n{listing}".strip())
 
 
 def data(
@@ -68,18 +68,24 @@ def data(
     source: shared.Source = None,
     split: shared.Split = None,
     sheet: Annotated[Path | None, Option(help="Where to write the contact sheet.")] = None,
+    protocol: shared.Protocol = None,
     plugins: shared.Plugins = None,
     json: shared.Json = False,
 ) -> None:
     """Prepare a dataset and describe it."""
     with quiet_stdout():
         description = fslbench.describe(
-            dataset, source=source, split=split, sheet=sheet, plugins=plugins or ()
+            dataset,
+            source=source,
+            split=split,
+            sheet=sheet,
+            protocol=pairs("--protocol", protocol),
+            plugins=plugins or (),
         )
     if json:
         print_json(asdict(description))
     else:
-        print(description)
+        echo(description)
 
 
 def episodes(
@@ -110,7 +116,7 @@ def episodes(
             protocol=pairs("--protocol", protocol),
             plugins=plugins,
         )
-    print(output or text.rstrip("\n"))
+    echo(output or text.rstrip("\n"))
 
 
 def cache(
@@ -124,10 +130,10 @@ def cache(
     from fslbench.support.cache import KINDS, cache_root
 
     if clear:
-        print(f"Freed {decimal(fslbench.clear_cache(kinds or KINDS))}.")
+        echo(f"Freed {decimal(fslbench.clear_cache(kinds or KINDS))}.")
         return
     if kinds:
         raise UserError("Kinds go with --clear, as in `fslbench cache --clear features`.")
     usage = fslbench.cache_usage()
     rows = [(kind, count, decimal(size), KINDS[kind]) for kind, (count, size) in usage.items()]
-    print(f"{cache_root()}\n\n{tabulate(rows, ['Kind', 'Entries', 'Size', 'What it holds'])}")
+    echo(f"{cache_root()}\n\n{tabulate(rows, ['Kind', 'Entries', 'Size', 'What it holds'])}")

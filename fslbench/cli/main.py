@@ -33,7 +33,7 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         app()
-    except (UserError, OSError) as error:
+    except (UserError, OSError, MemoryError) as error:
         if os.environ.get("FSLBENCH_DEBUG"):
             raise
         say(f"Error: {explained(error)}")

@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 import fslbench
 from fslbench.cli import arguments as shared
-from fslbench.cli.arguments import DEFAULT_RESULTS, print_json, quiet_stdout
+from fslbench.cli.arguments import DEFAULT_RESULTS, echo, print_json, quiet_stdout
 
 Selector = Annotated[str, Argument(help="A method, label or run id, or METHOD:KEY=VALUE,...")]
 
@@ -36,7 +36,7 @@ def table(
         show=show or (),
         published=published,
     )
-    print(text)
+    echo(text)
 
 
 def compare(
@@ -54,11 +54,11 @@ def compare(
         return
     for each in comparisons:
         p_value = "" if each.p_value is None else f", p = {each.p_value:.2g}"
-        print(f"{each.setting}\n  {each.first} minus {each.second}")
-        print(
+        echo(f"{each.setting}\n  {each.first} minus {each.second}")
+        echo(
             f"  {with_interval(each.difference, getattr(each, each.interval), '+')} points{p_value}"
         )
-        print(f"  {each.wins} wins, {each.losses} losses, {each.ties} ties\n  {each.verdict}")
+        echo(f"  {each.wins} wins, {each.losses} losses, {each.ties} ties\n  {each.verdict}")
 
 
 def report(
@@ -66,7 +66,7 @@ def report(
     output: Annotated[Path, Option(help="The HTML file to write.")] = Path("report.html"),
 ) -> None:
     """Write one HTML file with the tables, plots and provenance of the stored runs."""
-    print(fslbench.report(results, output))
+    echo(fslbench.report(results, output))
 
 
 def plot(
@@ -81,4 +81,4 @@ def plot(
         path = fslbench.plot(
             figure, *(selectors or ()), output=output, plugins=plugins or (), results=results
         )
-    print(path)
+    echo(path)

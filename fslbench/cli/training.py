@@ -8,8 +8,8 @@ from typer import Argument, Exit, Option
 
 import fslbench
 from fslbench.cli import arguments as shared
-from fslbench.cli.arguments import DEFAULT_RESULTS, pairs, print_json, quiet_stdout
-from fslbench.support.console import say
+from fslbench.cli.arguments import DEFAULT_RESULTS, echo, pairs, print_json, quiet_stdout
+from fslbench.support.console import printable, say
 
 
 def run(
@@ -67,11 +67,11 @@ def run(
         return
     grid = arrange([record])
     marks = ", transductive" * record.transductive + ", outside data" * record.outside_data
-    print(f"{grid.rows[0].full_title}{marks} on {grid.title(grid.columns[0])}")
+    echo(f"{grid.rows[0].full_title}{marks} on {grid.title(grid.columns[0])}")
     measure = grid.rows[0].pool(grid.columns[0]).accuracy
-    print(f"Accuracy {with_interval(record.accuracy, measure.shown.ci95)} %, run {record.id}")
+    echo(f"Accuracy {with_interval(record.accuracy, measure.shown.ci95)} %, run {record.id}")
     if measure.counts_images and record.ci95 is not None:
-        print(
+        echo(
             f"± covers which images your data happens to hold. Episodes alone: ± {record.ci95:.2f}"
         )
 
@@ -99,9 +99,9 @@ def sweep(
             results=results,
         )
     if dry_run:
-        print("\n".join(outcome.title for outcome in outcomes))
+        echo("\n".join(outcome.title for outcome in outcomes))
         return
-    print(fslbench.table(results, suite=suite, recipe=recipe))
+    echo(fslbench.table(results, suite=suite, recipe=recipe))
     if failures := [outcome for outcome in outcomes if outcome.error]:
         say(f"\n{len(failures)} of {len(outcomes)} runs failed:")
         for failure in failures:
@@ -135,8 +135,10 @@ def predict(
     if json:
         print_json([asdict(prediction) for prediction in predictions])
     else:
-        rows = [(each.file, each.label, f"{each.probability:.3f}") for each in predictions]
-        print(tabulate(rows, ["File", "Label", "Probability"], disable_numparse=True))
+        rows = [
+            (printable(each.file), each.label, f"{each.probability:.3f}") for each in predictions
+        ]
+        echo(tabulate(rows, ["File", "Label", "Probability"], disable_numparse=True))
 
 
 def check(
@@ -157,6 +159,6 @@ def check(
             device=device,
             plugins=plugins or (),
         )
-    print(verdicts)
+    echo(verdicts)
     if not verdicts:
         raise Exit(1)

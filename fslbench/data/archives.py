@@ -27,8 +27,10 @@ def is_archive(path: Path) -> bool:
 class Archives(Listing):
     """Archives that are unpacked side by side, and only when their images must be decoded."""
 
-    def __init__(self, archives: Sequence[Path], locate: Callable[[Path], Listing]) -> None:
-        super().__init__(list, archives)
+    def __init__(
+        self, archives: Sequence[Path], locate: Callable[[Path], Listing], reading: str
+    ) -> None:
+        super().__init__(list, archives, reading)
         self._locate = locate
 
     def opened(self, scratch: Path) -> Listing:

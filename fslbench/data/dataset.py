@@ -7,10 +7,11 @@ from typing import Any
 
 from fslbench.data.archives import Archives, is_archive
 from fslbench.data.download import Download
-from fslbench.data.layouts import arrays, folders, tabular
-from fslbench.data.listing import Listing
+from fslbench.data.layouts import arrays, features, folders, lists, parquet, rows
+from fslbench.data.layouts.own import read_folder
+from fslbench.data.listing import Headings, Listing
 from fslbench.support.errors import UserError
-from fslbench.support.files import name_of_dataset
+from fslbench.support.files import name_of_dataset, read_text
 
 SEARCH_DEPTH = 3
 
@@ -36,6 +37,7 @@ class Dataset:
     complete_size: int | None = None  # a copy with another number of images is marked partial
     downloads: tuple[Download, ...] = ()
     terms = ""  # shown when downloading
+    headings = Headings()
 
     def generate(self) -> Listing | None:
         """The examples of a dataset that needs no files."""
@@ -43,21 +45,22 @@ class Dataset:
 
     def read(self, folder: Path) -> Listing | None:
         """The examples in this folder, or None if the dataset is not right there."""
-        parquet = [Path(file) for file in folders.files_in(folder, ".parquet")]
-        lists = tabular.image_lists_in(folder)
-        listing = tabular.read_image_lists(lists) or tabular.read_parquet(parquet)
-        if listing and lists and _only_repeats_folders(listing):
-            return folders.read_class_folders(folder)
-        return listing or folders.read_class_folders(folder)
+        return read_folder(folder, self.headings)
 
     def read_file(self, file: Path) -> Listing | None:
         """The examples in a file that is not an archive."""
         suffix = file.suffix.lower()
-        if suffix in arrays.FEATURE_SUFFIXES:
-            return arrays.read_features(file)
-        if suffix in tabular.CSV_SUFFIXES:
-            return tabular.read_image_lists([file])
-        return tabular.read_parquet([file]) if suffix == ".parquet" else None
+        if suffix in features.FEATURE_SUFFIXES:
+            return features.read_feature_files([file])
+        if suffix == ".parquet":
+            return parquet.read_parquet([file], self.headings)
+        if suffix not in rows.LIST_SUFFIXES:
+            return None
+        if found := lists.image_list(file, self.headings):
+            return lists.read_lists([found])
+        lists.refuse_if_list(file)
+        read_text(file)  # If the encoding is the cause, this says so.
+        raise UserError(f"{file} needs the columns 'path' and 'label'. {rows.NAME_THEM}")
 
     def owns(self, name: str) -> bool:
         """Whether an archive of this name, met while searching a folder, is the dataset's."""
@@ -73,7 +76,7 @@ class Dataset:
         if not source.exists():
             raise UserError(f"{source} does not exist.")
         if is_archive(source):
-            return Archives([source], self.locate)
+            return Archives([source], self.locate, repr(self.headings))
         found = self.read_file(source) if source.is_file() else next(self._search(source), None)
         if found is None:
             raise UserError(
@@ -90,16 +93,8 @@ class Dataset:
             for folder in level:
                 paths = [Path(entry) for entry in folders.entries(folder) if self.owns(entry.name)]
                 if archives := [path for path in paths if is_archive(path)]:
-                    yield Archives(archives, self.locate)
+                    yield Archives(archives, self.locate, repr(self.headings))
             level = [child for folder in level for child in self.places_below(folder)]
-
-
-def _only_repeats_folders(listing: Listing) -> bool:
-    """Such a list adds nothing to the class folders, and may lack their newer images."""
-    return all(
-        example.part is None and example.file.rpartition("/")[0] == example.label
-        for example in listing.examples()
-    )
 
 
 class OwnFiles(Dataset):
@@ -107,8 +102,8 @@ class OwnFiles(Dataset):
 
     own = True
 
-    def __init__(self, path: Path) -> None:
-        self.path, self.name = path, name_of_dataset(path)
+    def __init__(self, path: Path, headings: Headings | None = None) -> None:
+        self.path, self.name, self.headings = path, name_of_dataset(path), headings or Headings()
 
     def generate(self) -> Listing:
         return self.locate(self.path)

@@ -1,7 +1,7 @@
 """`fslbench.describe`: what a dataset holds, and what may be wrong with it."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,13 +13,14 @@ from fslbench.data.image_store import Store
 from fslbench.data.loading import Data, find_dataset, load, preprocessing_for
 from fslbench.data.near_duplicates import originals
 from fslbench.plugin.registry import Registry
-from fslbench.specs.request import Protocol
+from fslbench.specs.request import Protocol, from_text
 from fslbench.support.cache import cached_folder
-from fslbench.support.errors import UserError, listed
+from fslbench.support.errors import UserError, counted, listed
 from fslbench.support.files import replacing
 from fslbench.support.fingerprint import digest
 
 SHEET_CLASSES, SHEET_IMAGES, SHEET_CELL, SHEET_MARGIN = 8, 10, 64, 200
+SHOWN = 5  # groups of files
 SHEET = "contact-sheet.png"
 
 
@@ -37,6 +38,8 @@ class Description:
     near_duplicates: list[list[str]]  # groups of flipped or re-saved copies within a class
     own: bool  # if so, those count once too
     duplicates: list[list[str]]  # groups of identical files that cross the split
+    two_labels: list[list[str]]  # identical images under several labels, as "file (label)"
+    pixel_range: tuple[float, float] | None  # black and white, in images of more than 8 bits
     unused_classes: list[str]
     sheet: str | None
 
@@ -44,21 +47,30 @@ class Description:
         marks = ", a generated demo set" * self.generated + ", a partial copy" * self.partial
         lines = [f"{self.name}{marks}, split {self.split}"]
         lines += [
-            f"  {part:<5} {len(names):>5} classes {self.images[part]:>8,} images   "
+            f"  {part:<5} {counted(len(names), 'class'):>13} "
+            f"{counted(self.images[part], 'image'):>15}   "
             f"{listed(names, 4 if self.split != 'auto' else 12)}"
             for part, names in self.classes.items()
         ]
         smallest = ", ".join(f"{name} ({count})" for name, count in self.smallest.items())
-        near, counted = self.near_duplicates, ", which count once" if self.own else ", which stay"
+        near, fate = self.near_duplicates, ", which count once" if self.own else ", which stay"
         remarks = {
             "Each class also serves in three more rotations.": self.rotations,
             f"Not in the split: {listed(self.unused_classes)}": self.unused_classes,
             f"Smallest classes: {smallest}": True,
             f"Repeats within a class, which count once: {self.repeats}": self.repeats,
-            f"Groups of near-duplicates within a class{counted}: {len(near)}": near,
-            **{"  " + " ≈ ".join(files[:4]) + " …" * (len(files) > 4): True for files in near[:10]},
+            f"Groups of near-duplicates within a class{fate}: {len(near)}": near,
+            **{
+                "  " + " ≈ ".join(files[:4]) + " …" * (len(files) > 4): True
+                for files in near[:SHOWN]
+            },
             f"Duplicates across splits: {len(self.duplicates) or 'none'}": True,
-            **{"  " + " = ".join(files): True for files in self.duplicates[:10]},
+            **{"  " + " = ".join(files): True for files in self.duplicates[:SHOWN]},
+            f"Images with two labels: {len(self.two_labels)}": self.two_labels,
+            **{"  " + " = ".join(files[:4]): True for files in self.two_labels[:SHOWN]},
+            "Values from {:g} to {:g} are black to white.".format(*self.pixel_range or (0, 0)): (
+                self.pixel_range
+            ),
             f"Contact sheet: {self.sheet}": self.sheet,
         }
         return "\n".join(lines + [remark for remark, applies in remarks.items() if applies])
@@ -70,13 +82,15 @@ def describe(
     source: Path | str | None = None,
     split: Path | str | None = None,
     sheet: Path | str | None = None,
+    protocol: Mapping[str, Any] | None = None,
     plugins: Iterable[Path | str] = (),
 ) -> Description:
     """Prepare a dataset and describe it. The contact sheet goes to `sheet`, or into the cache."""
     if sheet and Path(sheet).suffix.lower() != ".png":
         raise UserError(f"The contact sheet {sheet} must end in .png.")
-    found = find_dataset(dataset, Registry(plugins))
-    preprocessing = preprocessing_for(found, None, Protocol())
+    chosen = from_text(Protocol, protocol or {}, "protocol option")
+    found = find_dataset(dataset, Registry(plugins), chosen)
+    preprocessing = preprocessing_for(found, None, chosen)
     data = load(found, Path(source) if source else None, split, preprocessing)
     store, classes = data.store, data.split.classes
     files = dict(zip(store.classes, np.bincount(store.labels).tolist(), strict=True))
@@ -94,6 +108,8 @@ def describe(
         near_duplicates=_near_duplicates(store),
         own=found.own,
         duplicates=_duplicates(data),
+        two_labels=_two_labels(store),
+        pixel_range=store.pixel_range,
         unused_classes=sorted(set(store.classes) - set(data.split.all_classes)),
         sheet=None if store.holds_features else str(_write_sheet(data, sheet)),
     )
@@ -106,20 +122,34 @@ def _near_duplicates(store: Store) -> list[list[str]]:
     return sorted(sorted([store.files[first], *copies]) for first, copies in groups.items())
 
 
+def _two_labels(store: Store) -> list[list[str]]:
+    groups = _repeats(store, list(store.rows_by_class.values()))
+    labels = [store.classes[label] for label in store.labels]
+    return sorted([f"{store.files[row]} ({labels[row]})" for row in rows] for rows in groups)
+
+
 def _duplicates(data: Data) -> list[list[str]]:
     store = data.store
-    rows = [np.unique(part.rows) for part in data.parts.values()]
-    in_each_part = np.concatenate([np.unique(store.identities[group]) for group in rows])
-    identities, parts = np.unique(in_each_part, return_counts=True)
+    parts = [
+        [row for name in names for row in store.rows_by_class[name]]
+        for names in data.split.classes.values()
+    ]
+    return sorted([store.files[row] for row in rows] for rows in _repeats(store, parts))
+
+
+def _repeats(store: Store, sets: list[Any]) -> list[list[int]]:
+    """The rows of each image that stands in several of these sets of rows."""
+    in_each = np.concatenate([np.unique(store.identities[np.asarray(rows, int)]) for rows in sets])
+    identities, counts = np.unique(in_each, return_counts=True)
     groups = defaultdict(list)
-    for row in np.flatnonzero(np.isin(store.identities, identities[parts > 1])):
-        groups[store.identities[row]].append(store.files[row])
-    return sorted(groups.values())
+    for row in np.flatnonzero(np.isin(store.identities, identities[counts > 1])):
+        groups[store.identities[row]].append(int(row))
+    return list(groups.values())
 
 
 def _write_sheet(data: Data, path: Path | str | None) -> Path:
     if path is None:
-        key = digest(SHEET, data.fingerprint, data.split.classes)
+        key = digest(SHEET, data.store.folder.name, data.split.classes)
         return cached_folder("images", key, lambda new: _sheet(data).save(new / SHEET)) / SHEET
     with replacing(Path(path)) as draft:
         _sheet(data).save(draft, "PNG")

@@ -2,15 +2,14 @@
 
 import os
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from fslbench.support.cache import cached_folder
-from fslbench.support.console import progress, say, warn
+from fslbench.support.cache import cached_folder, entry_path
+from fslbench.support.console import say, warn
 from fslbench.support.errors import UserError
-from fslbench.support.fingerprint import digest
-
-TIMEOUT_SECONDS = 30
+from fslbench.support.fingerprint import checksum, digest
 
 
 @dataclass(frozen=True)
@@ -28,7 +27,9 @@ def is_offline() -> bool:
 
 
 def fetch(dataset: str, downloads: Sequence[Download], terms: str) -> Path:
-    """The folder that holds all the files. Nothing is kept unless all of them pass."""
+    """The folder that holds all the files. After a failure, what has arrived is kept."""
+    key = digest(dataset, [(download.name, download.sha256) for download in downloads])
+    unfinished = entry_path("downloads", key).with_suffix(".unfinished")
 
     def fill(folder: Path) -> None:
         if is_offline():
@@ -37,52 +38,56 @@ def fetch(dataset: str, downloads: Sequence[Download], terms: str) -> Path:
                 "Give a local copy with --source."
             )
         say(f"Downloading {dataset}. {terms}".strip())
-        for download in downloads:
-            _fetch_from_any_mirror(download, folder)
+        unfinished.mkdir(exist_ok=True)
+        try:
+            for download in downloads:
+                if not (unfinished / download.name).exists():
+                    _fetch_from_any_mirror(download, unfinished)
+            for download in downloads:
+                (unfinished / download.name).rename(folder / download.name)
+        finally:
+            with suppress(OSError):
+                unfinished.rmdir()  # only if it is empty
 
-    key = digest(dataset, [(download.name, download.sha256) for download in downloads])
     return cached_folder("downloads", key, fill)
 
 
 def _fetch_from_any_mirror(download: Download, folder: Path) -> None:
-    import pooch
     import requests
 
-    pooch.get_logger().setLevel("WARNING")
+    from fslbench.data.transfer import transfer
+
     own_mirrors = os.environ.get("FSLBENCH_MIRROR", "").split()
+    partial = folder / f"partial-{download.name}"
     failures: list[str] = []
     for mirror in own_mirrors or download.mirrors:
         url = f"{mirror.rstrip('/')}/{download.name}"
         try:
-            pooch.retrieve(url, download.sha256, download.name, folder, downloader=_stream)
-            if download.verify:
-                download.verify(folder / download.name)
+            transfer(url, partial)
+            _check(download, partial)
         except requests.RequestException as error:
             answer = error.response
             reason = "the connection failed" if answer is None else f"HTTP {answer.status_code}"
         except UserError as error:
             reason = str(error).rstrip(".")
-        except ValueError:
-            reason = "its checksum is wrong"
         else:
             for failure in failures:
                 warn(f"Used a mirror, because this failed: {failure}")
+            partial.rename(folder / download.name)
             return
-        (folder / download.name).unlink(missing_ok=True)
         failures.append(f"{url} ({reason})")
     raise UserError(
         f"Can't download {'; '.join(failures)}. Try again, or give a local copy with --source."
     )
 
 
-def _stream(url: str, output: str, _pooch: object, check_only: bool = False) -> None:
-    import requests
-
-    with requests.get(url, stream=True, timeout=TIMEOUT_SECONDS) as response:
-        response.raise_for_status()
-        if response.headers.get("content-type", "").startswith("text/html"):
-            raise UserError("the server sent a web page instead of the file")
-        size = int(response.headers.get("content-length", 0)) or None
-        with open(output, "wb") as file, progress(url.rpartition("/")[2], size) as advance:
-            for chunk in response.iter_content(2**20):
-                advance(file.write(chunk))
+def _check(download: Download, file: Path) -> None:
+    """A wrong file is deleted, as there is no telling which part of it is wrong."""
+    try:
+        if download.sha256 and checksum(file) != download.sha256.lower():
+            raise UserError("its checksum is wrong")
+        if download.verify:
+            download.verify(file)
+    except Exception:
+        file.unlink()
+        raise

@@ -6,7 +6,7 @@ import numpy as np
 
 from fslbench.data.parts import Part
 from fslbench.results.influence import Role
-from fslbench.support.errors import UserError, listed
+from fslbench.support.errors import UserError, counted, listed
 from fslbench.support.fingerprint import digest
 
 
@@ -25,7 +25,8 @@ class Shape:
         if classes < self.ways:
             fix = f"Use {options}ways{equals}{classes}, or add" if classes >= 2 else "Add"
             raise UserError(
-                f"{self.ways}-way episodes need {self.ways} {part.name} classes, and there are "
+                f"{self.ways}-way episodes need {self.ways} {part.name} classes, and there "
+                f"{'is' if classes == 1 else 'are'} "
                 f"{classes}{f' ({listed(part.classes, 4)})' if classes else ''}. {fix} classes."
             )
         needed, fewest = self.shots + self.queries, int(part.counts.min())
@@ -35,8 +36,8 @@ class Shape:
             shots = min(self.shots, fewest - 1)
             fits = f"{options}shots{equals}{shots} {options}queries{equals}{fewest - shots}"
             raise UserError(
-                f"{self.shots} shots + {self.queries} queries need {needed} distinct images in "
-                f"each {part.name} class, but {names}. "
+                f"{counted(self.shots, 'shot')} + {counted(self.queries, 'query')} need {needed} "
+                f"distinct images in each {part.name} class, but {names}. "
                 + (f"Use {fits}, or add images." if shots else "Add images.")
             )
 
@@ -123,7 +124,9 @@ def sample_without_reuse(
         classes.append(chosen + turns * upright)
         positions.append(part.starts[classes[-1]][:, None] + offsets)
     if not classes:
-        raise UserError(f"{upright} unrotated classes can't fill {shape.ways} ways without reuse.")
+        raise UserError(
+            f"{counted(upright, 'unrotated class')} can't fill {shape.ways} ways without reuse."
+        )
     uniform = random.random((len(classes), 1 + shape.ways * shape.queries))
     order, seeds = uniform[:, 1:].argsort(1), uniform[:, 0]
     return _assemble(np.stack(classes), np.stack(positions), shape.shots, order, seeds)

@@ -38,8 +38,8 @@ class Glyphs(Dataset):
 
 
 class _Drawn(Listing):
-    def signature(self) -> str:
-        return digest(source_digest(Glyphs), version("matplotlib"), version("pillow"))
+    def signature(self) -> tuple[str, None]:
+        return digest(source_digest(Glyphs), version("matplotlib"), version("pillow")), None
 
     def opened(self, scratch: Path) -> Listing:
         drawn = list(self.examples())

@@ -1,31 +1,31 @@
 """The image store: every image of a source, decoded once into a memory-mapped file."""
 
 import json
+import shutil
 import struct
 import tempfile
 import unicodedata
-import warnings
 import zlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
 from dataclasses import asdict
-from functools import cached_property, partial
+from functools import cached_property, lru_cache
 from itertools import islice
 from pathlib import Path
 
 import numpy as np
 
-from fslbench.data.decoding import THUMBNAIL, Decoded, Preprocessing, decode, why_unreadable
-from fslbench.data.listing import Example, Listing
-from fslbench.support.cache import cached_folder
-from fslbench.support.console import progress
+from fslbench.data import depth
+from fslbench.data.decoding import THUMBNAIL, Decoded, Preprocessing, decode_all, decode_each
+from fslbench.data.listing import Listing
+from fslbench.support.cache import cached_folder, replaces
+from fslbench.support.console import printable
 from fslbench.support.errors import UserError
 from fslbench.support.fingerprint import PROTOCOL_VERSION, digest
+from fslbench.support.memory import gigabytes
 from fslbench.support.sources import source_digest
 
-CHUNK = 64
-IMAGES_WORTH_PROCESSES = 5000
 INDEX = np.dtype([("label", "<u4"), ("identity", "<u8"), ("side", "<u4"), ("box", "<u4")])
+SAMPLE = 16  # images from which the size and scale of the rest are guessed
 
 
 class Store:
@@ -36,6 +36,7 @@ class Store:
         index = np.fromfile(folder / "index.bin", INDEX)
         self.classes: list[str] = about["classes"]
         self.parts: dict[str, list[str]] = about["parts"]
+        self.pixel_range: depth.Range | None = about["pixel_range"] and tuple(about["pixel_range"])
         self.labels: np.ndarray = index["label"]
         self.identities: np.ndarray = index["identity"]
         self.sides: np.ndarray = index["side"]
@@ -73,76 +74,78 @@ class Store:
         return dict(zip(self.classes, np.split(rows[distinct], ends[:-1]), strict=True))
 
 
-def open_store(listing: Listing, reader: type, preprocessing: Preprocessing) -> Store:
+def open_store(
+    listing: Listing, reader: type, preprocessing: Preprocessing, place: object = None
+) -> Store:
+    """`place` names the source. Its earlier store is deleted when the source has changed."""
     # A container's stamp says nothing of the labels that the reader's code finds in it.
     code = source_digest(reader) if listing.containers else None
     # These are applied to batches, so stores that differ only in them are one store.
     decoding = asdict(preprocessing) | {"size": None, "mean": None, "std": None}
-    key = digest(PROTOCOL_VERSION, INDEX.descr, listing.signature(), code, decoding)
-    return Store(cached_folder("images", key, partial(_fill, listing, preprocessing)))
+    signature, count = listing.signature()
+
+    def fill(folder: Path) -> None:
+        with tempfile.TemporaryDirectory(dir=folder) as scratch:
+            _fill(listing.opened(Path(scratch)), count, preprocessing, folder)
+        if listing.signature()[0] != signature:
+            raise UserError(
+                "The data changed while it was decoded. Repeat the command once all its files are "
+                "in place. A torch dataset must have no random transform."
+            )
+
+    key = digest(PROTOCOL_VERSION, INDEX.descr, signature, code, decoding)
+    store = Store(cached_folder("images", key, fill))
+    if place:
+        replaces("images", key, digest(repr(place), decoding))
+    return store
 
 
-def decode_all(
-    examples: Iterable[Example], preprocessing: Preprocessing, count: int | None
-) -> Iterator[tuple[Example, Decoded]]:
-    """Decode in parallel and in order. Ends with an error that names every unreadable image."""
-    from joblib import Parallel, delayed, parallel_config
-
-    # Threads start at once, but only processes scale on many small images.
-    if count and count >= IMAGES_WORTH_PROCESSES:
-        workers = parallel_config("loky", n_jobs=-1, idle_worker_timeout=2)
-    else:
-        workers = parallel_config("threading", n_jobs=-1)
-    remaining = iter(examples)
-    chunks = iter(lambda: list(islice(remaining, CHUNK)), [])
-    failures: list[str] = []
-    with workers, progress("Decoding images", count) as advance:
-        jobs = (delayed(_decode_chunk)(chunk, preprocessing) for chunk in chunks)
-        # An error in the caller abandons the remaining chunks, as it should.
-        warnings.filterwarnings("ignore", r"\d+ tasks .*(cancelled|not used)", module="joblib")
-        for decoded, failed in Parallel(return_as="generator", batch_size=1)(jobs):
-            failures += failed
-            yield from decoded
-            advance(len(decoded) + len(failed))
-    if failures:
-        raise UserError(
-            f"{len(failures)} of the images can't be read. Repair or remove them:\n  "
-            + "\n  ".join(failures)
-        )
+def _fill(listing: Listing, count: int | None, wanted: Preprocessing, folder: Path) -> None:
+    """The stored size and the scale follow from all images. A wrong guess costs a second pass."""
+    if count is None and not listing.containers:
+        count = sum(1 for _ in listing.examples())
+    results = decode_each(islice(listing.examples(), SAMPLE), wanted)
+    sample = [result for _, result in results if isinstance(result, Decoded)]
+    guess = wanted.fitted_to(
+        [each.side for each in sample], [each.span for each in sample if each.span]
+    )
+    sides, spans = _write(listing, count, guess, folder)
+    fitted = wanted.fitted_to(sides, spans)
+    if spans and fitted.pixel_range:
+        depth.check_visible(spans, fitted.pixel_range)
+    if fitted != guess:
+        _write(listing, len(sides), fitted, folder)
 
 
-def _decode_chunk(
-    examples: list[Example], preprocessing: Preprocessing
-) -> tuple[list[tuple[Example, Decoded]], list[str]]:
-    decoded, failures = [], []
-    for example in examples:
-        try:
-            decoded.append((example._replace(image=None), decode(example, preprocessing)))
-        except Exception as error:  # Pillow's decoders raise many kinds.
-            failures.append(f"{example.file} ({why_unreadable(error)})")
-    return decoded, failures
-
-
-def _fill(listing: Listing, preprocessing: Preprocessing, folder: Path) -> None:
-    """Stream everything to disk, so that memory does not grow with the number of images."""
+def _write(
+    listing: Listing, count: int | None, preprocessing: Preprocessing, folder: Path
+) -> tuple[list[int], list[depth.Range]]:
+    """Stream the pixels to disk, so that memory hardly grows. Returns the sides and spans met."""
     classes: dict[str, int] = {}
     parts: dict[str | None, set[str]] = defaultdict(set)
+    sides: list[int] = []
+    spans = []
     with (
-        tempfile.TemporaryDirectory(dir=folder) as scratch,
         (folder / "inputs.bin").open("wb") as inputs,
         (folder / "index.bin").open("wb") as index,
         (folder / "thumbnails.bin").open("wb") as thumbnails,
         (folder / "files.jsonl").open("w") as files,
     ):
-        listing = listing.opened(Path(scratch))
-        count = None if listing.containers else sum(1 for _ in listing.examples())
         for example, decoded in decode_all(listing.examples(), preprocessing, count):
+            if not sides:
+                first = decoded.values
+                _check_room(first, count, folder)
+            if decoded.values.shape != first.shape:
+                shapes = f"{list(decoded.values.shape)}, and those before it {list(first.shape)}"
+                raise UserError(f"{example.file} has the shape {shapes}.")
             if preprocessing.crop and example.box is None:
                 raise UserError(f"crop=true needs bounding boxes, and {example.file} has none.")
             label = class_name(example.label)
             number = classes.setdefault(label, len(classes))
             box = zlib.crc32(repr(example.box).encode()) if preprocessing.crop else 0
             parts[example.part].add(label)
+            sides.append(decoded.side)
+            spans += [decoded.span] if decoded.span else []
             inputs.write(decoded.values.tobytes())
             thumbnails.write(decoded.thumbnail)
             index.write(struct.pack("<I8sII", number, decoded.identity, decoded.side, box))
@@ -152,12 +155,25 @@ def _fill(listing: Listing, preprocessing: Preprocessing, folder: Path) -> None:
     about = {
         "classes": list(classes),
         "parts": {part or "": sorted(labels) for part, labels in parts.items()},
-        "shape": decoded.values.shape,
-        "dtype": decoded.values.dtype.name,
+        "shape": first.shape,
+        "dtype": first.dtype.name,
+        "pixel_range": preprocessing.pixel_range if spans else None,
     }
     (folder / "about.json").write_text(json.dumps(about))
+    return sides, spans
 
 
+def _check_room(one: np.ndarray, count: int | None, folder: Path) -> None:
+    needed, free = one.nbytes * (count or 0), shutil.disk_usage(folder).free
+    if needed > free:
+        fits = int(one.shape[-1] * (0.9 * free / needed) ** 0.5)
+        raise UserError(
+            f"These {count:,} images would take {gigabytes(needed)}, and the cache's disk has "
+            f"{gigabytes(free)} free. Use --protocol image_size={fits}, or move FSLBENCH_CACHE."
+        )
+
+
+@lru_cache(maxsize=1024, typed=True)
 def class_name(label: object) -> str:
     """One spelling for names that look alike: macOS decomposes accents, and spaces vary."""
-    return unicodedata.normalize("NFC", " ".join(str(label).split()))
+    return unicodedata.normalize("NFC", " ".join(printable(str(label)).split()))

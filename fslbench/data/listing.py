@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,15 +10,38 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fslbench.support.errors import UserError
+
 PART_NAMES = {
     "train": "train",
     "training": "train",
+    "base": "train",
     "val": "val",
     "valid": "val",
     "validation": "val",
     "test": "test",
     "testing": "test",
+    "novel": "test",
 }
+
+
+class Headings(NamedTuple):
+    """The columns of a list, where the user names them."""
+
+    path: str | None = None
+    label: str | None = None
+
+
+def part_in_name(path: Path) -> str | None:
+    """The split that a name such as `val.csv` or `trainLabels.csv` gives."""
+    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+", path.stem)
+    return next((PART_NAMES[word] for word in map(str.lower, words) if word in PART_NAMES), None)
+
+
+def part_named(text: str, where: str) -> str:
+    if text.lower() not in PART_NAMES:
+        raise UserError(f"{where}: the split is '{text}', and must be train, val or test.")
+    return PART_NAMES[text.lower()]
 
 
 class Example(NamedTuple):
@@ -40,16 +64,17 @@ class Listing:
 
     examples: Callable[[], Iterable[Example]]
     containers: Sequence[Path] = ()
+    reading: str = ""  # any choice of the user's in how the containers are read
 
-    def signature(self) -> str:
-        """A hash that changes whenever an example may have."""
-        hasher = hashlib.sha256()
+    def signature(self) -> tuple[str, int | None]:
+        """A hash that changes whenever an example may have, and their number if it is known."""
+        hasher, count = hashlib.sha256(self.reading.encode()), 0
         for container in self.containers:
             hasher.update(_stamp(container.resolve()))
-        for example in () if self.containers else self.examples():
-            hasher.update(repr(example._replace(image=None)).encode())
-            hasher.update(_stamp(example.image))
-        return hasher.hexdigest()
+        for label, file, image, *more in () if self.containers else self.examples():
+            hasher.update(repr((label, file, more)).encode() + _stamp(image))
+            count += 1
+        return hasher.hexdigest(), count or None
 
     def opened(self, scratch: Path) -> "Listing":
         """The listing, ready to be read. `scratch` lasts until the reading ends."""

@@ -12,16 +12,17 @@ from fslbench.data.dataset import Dataset, OwnFiles, OwnPairs
 from fslbench.data.decoding import Preprocessing
 from fslbench.data.download import fetch
 from fslbench.data.image_store import Store, open_store
-from fslbench.data.listing import Listing
+from fslbench.data.listing import Headings, Listing
 from fslbench.data.near_duplicates import originals
+from fslbench.data.overlap import without_contested
 from fslbench.data.parts import Part
-from fslbench.data.splits import PARTS, Split, implied_split, read_split
+from fslbench.data.splits import PARTS, Split, automatic_split, implied_split, read_split
 from fslbench.plugin.registry import Registry
 from fslbench.specs.request import Protocol
 from fslbench.specs.spec import AUTOMATIC, GIVEN
 from fslbench.support.cache import entry_path
 from fslbench.support.console import warn
-from fslbench.support.errors import UserError, blaming, listed, unknown
+from fslbench.support.errors import UserError, blaming, counted, listed, unknown
 from fslbench.support.files import replacing
 from fslbench.support.fingerprint import digest
 
@@ -51,16 +52,13 @@ class Data:
 
     @cached_property
     def parts(self) -> dict[str, Part]:
-        rows = self.rows_by_class
-        return {
-            part: Part(
-                PART_TITLES[part],
-                self.store,
-                {label: rows[label] for label in self.split.classes[part]},
-                self.dataset.rotations,
-            )
-            for part in PARTS
-        }
+        return {part: self._part(part) for part in PARTS}
+
+    def _part(self, part: str) -> Part:
+        rows = {label: self.rows_by_class[label] for label in self.split.classes[part]}
+        if self.dataset.own:
+            rows = without_contested(self.store, rows)
+        return Part(PART_TITLES[part], self.store, rows, self.dataset.rotations)
 
     @property
     def has_default_split(self) -> bool:
@@ -71,7 +69,7 @@ class Data:
         return digest([part.fingerprint for part in self.parts.values()])
 
 
-def find_dataset(wanted: Any, registry: Registry) -> Dataset:
+def find_dataset(wanted: Any, registry: Registry, protocol: Protocol) -> Dataset:
     """A registered name, a path, a `Dataset` or a torch dataset of (image, label)."""
     if isinstance(wanted, str) and wanted in registry.names("dataset"):
         wanted = registry.get("dataset", wanted)
@@ -85,7 +83,9 @@ def find_dataset(wanted: Any, registry: Registry) -> Dataset:
         return OwnPairs(wanted)
     path = Path(wanted).expanduser()
     if wanted and path.exists():
-        return OwnFiles(Path(os.path.abspath(path)))
+        return OwnFiles(
+            Path(os.path.abspath(path)), Headings(protocol.path_column, protocol.label_column)
+        )
     if len(path.parts) > 1 or path.suffix:
         raise UserError(f"The dataset {path} does not exist.")
     dataset: Dataset = registry.get("dataset", str(wanted))  # Raises, with a suggestion.
@@ -119,11 +119,14 @@ def load(
     chosen = chosen_split(dataset, split)
     source = source and source.expanduser().absolute()
     with blaming(f"Reading the dataset {dataset.name}"):
-        store = open_store(_listing(dataset, source), type(dataset), preprocessing)
+        place = None if isinstance(dataset, OwnPairs) else _place(dataset, source)
+        store = open_store(_listing(dataset, source), type(dataset), preprocessing, place)
+    if str(split) == AUTOMATIC and not chosen:
+        chosen = automatic_split(store.classes)
     chosen = chosen or implied_split(store.classes, store.parts)
     if missing := sorted(set(chosen.all_classes) - set(store.classes)):
         raise UserError(
-            f"This copy of {dataset.name} lacks {len(missing)} classes of the split "
+            f"This copy of {dataset.name} lacks {counted(len(missing), 'class')} of the split "
             f"'{chosen.name}': {listed(missing, 5)}. Use a complete copy, or a --split file "
             "that names only classes that are there."
         )
@@ -169,6 +172,10 @@ def _listing(dataset: Dataset, source: Path | None) -> Listing:
     if source is None and not dataset.downloads:
         raise UserError(f"{dataset.name} can't be downloaded. Give a local copy with --source.")
     return dataset.locate(source or fetch(dataset.name, dataset.downloads, dataset.terms))
+
+
+def _place(dataset: Dataset, source: Path | None) -> tuple[Any, ...]:
+    return dataset.name, source, getattr(dataset, "path", None), dataset.headings
 
 
 def _remembered(dataset: Dataset) -> Path:

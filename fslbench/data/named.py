@@ -7,9 +7,10 @@ from typing import ClassVar
 
 from fslbench.data.dataset import Dataset
 from fslbench.data.download import Download
-from fslbench.data.layouts import folders, packed, tabular
+from fslbench.data.layouts import folders, lists, packed
+from fslbench.data.layouts.parquet import read_parquet
 from fslbench.data.listing import Example, Listing
-from fslbench.data.splits import read_split
+from fslbench.data.splits import PARTS, read_split
 from fslbench.support.errors import UserError
 from fslbench.support.files import read_text
 
@@ -83,9 +84,7 @@ class Cifar100(Standard):
     )
 
     def read(self, folder: Path) -> Listing | None:
-        parquet = tabular.read_parquet(
-            [Path(file) for file in folders.files_in(folder, ".parquet")]
-        )
+        parquet = read_parquet(list(map(Path, folders.files_in(folder, ".parquet"))), self.headings)
         if parquet is None:
             return packed.read_cifar(folder, self.classes) or super().read(folder)
         # Bare numbers are alphabetical positions, and Hugging Face's copy misspells one class.
@@ -168,9 +167,10 @@ class MiniImageNet(Standard):
         if listing := packed.read_cache_pickles([file for file in pickles if self.owns(file.name)]):
             return listing
         # Lists come before folders: they may pick 600 images a class out of all of ImageNet.
-        lists = [Path(file) for file in folders.files_in(folder, ".csv")]
-        lists = [path for path in lists if path.stem in ("train", "val", "test")]
-        listing = tabular.read_image_lists([path for path in lists if self._lists_ours(path)])
+        files = [Path(file) for file in folders.files_in(folder, ".csv")]
+        ours = [path for path in files if path.stem in PARTS and self._lists_ours(path)]
+        found = (lists.image_list(path, self.headings) for path in ours)
+        listing = lists.read_lists([each for each in found if each])
         return listing or super().read(folder)
 
     def _lists_ours(self, path: Path) -> bool:

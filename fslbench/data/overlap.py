@@ -1,4 +1,4 @@
-"""A model is never scored on a class that it was trained or selected on."""
+"""Classes that overlap: with those that a model was trained on, or with each other."""
 
 import re
 import unicodedata
@@ -6,8 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from fslbench.data.image_store import Store
 from fslbench.data.parts import Part
-from fslbench.support.errors import UserError, listed
+from fslbench.support.console import warn
+from fslbench.support.errors import UserError, counted, listed
 
 # Names such as "7", "b" or "class 12" mean different things in different datasets.
 PLACEHOLDER = re.compile(
@@ -59,3 +61,20 @@ def _key(name: str, same_dataset: bool) -> str:
         return name  # "-1" is not "1".
     words = re.sub(r"[\s_.,-]+(?=\w)", " ", name.casefold())  # "B-" is not "B".
     return re.sub(r"(?<!\d) | (?!\d)", "", words)  # "x 1 11" is not "x 11 1".
+
+
+def without_contested(store: Store, rows: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Without the images that stand under two of these labels, where no answer would be right."""
+    every = np.concatenate([np.empty(0, np.int64), *rows.values()])
+    identities, counts = np.unique(store.identities[every], return_counts=True)
+    if not (counts > 1).any():
+        return rows
+    contested = np.isin(store.identities, identities[counts > 1])
+    files = listed(dict.fromkeys(store.files[row] for row in every[contested[every]]), 3)
+    if mostly := [name for name, own in rows.items() if contested[own].mean() >= 0.5]:
+        raise UserError(
+            f"Half or more of the images of {listed(mostly, 5)} also stand under another label, "
+            f"such as {files}. Give each image one label. `fslbench data` lists them."
+        )
+    warn(f"Left out {counted(int((counts > 1).sum()), 'image')} with two labels: {files}.")
+    return {name: own[~contested[own]] for name, own in rows.items()}

@@ -19,6 +19,7 @@ class Header(NamedTuple):
     line: int
     delimiter: str
     headings: list[str]
+    cells: list[str]  # the headings as they are written
 
 
 def heading(text: str) -> str:
@@ -31,8 +32,8 @@ def find_header(path: Path, required: Columns) -> Header | None:
         for delimiter in DELIMITERS:
             cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
             headings = [heading(cell) for cell in cells]
-            if all(set(names) & set(headings) for names in required.values()):
-                return Header(number, delimiter, headings)
+            if len(cells) > 1 and all(set(names) & set(headings) for names in required.values()):
+                return Header(number, delimiter, headings, [cell.strip() for cell in cells])
     return None
 
 
@@ -69,7 +70,7 @@ def column_positions(path: Path, headings: list[str], columns: Columns) -> dict[
     """Where each column is. Its own key wins over its other names; a tie is refused."""
     positions = {}
     for key, names in columns.items():
-        wanted = [key] if key in headings else names
+        wanted = [key] if key in headings and key in names else names
         matches = [at for at, text in enumerate(headings) if text in wanted]
         if len(matches) > 1:
             rivals = " and ".join(f"'{headings[at]}'" for at in matches)

@@ -1,6 +1,7 @@
 """Which classes are for training, for validation and for testing."""
 
 import json
+import re
 import tomllib
 from collections import Counter
 from collections.abc import Collection, Mapping
@@ -10,7 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from fslbench.data.image_store import class_name
-from fslbench.data.layouts.tabular import COLUMNS, CSV_SUFFIXES, PART_COLUMN, part_named
+from fslbench.data.layouts.rows import CSV_SUFFIXES, LABELS, PART_COLUMN
+from fslbench.data.listing import part_named
 from fslbench.data.sheets import read_rows
 from fslbench.specs.spec import AUTOMATIC, GIVEN
 from fslbench.support.errors import UserError, listed
@@ -48,7 +50,7 @@ def read_split(path: Path) -> Split:
     """A TOML or JSON file of three lists, a CSV of class and split, or a folder of text files."""
     classes: dict[str, list[Any]] = {part: [] for part in PARTS}
     if path.suffix.lower() in CSV_SUFFIXES:
-        for row in read_rows(path, {"class": COLUMNS["label"], **PART_COLUMN}):
+        for row in read_rows(path, {"class": LABELS, **PART_COLUMN}):
             classes[part_named(row["split"], row["where"])].append(row["class"])
     else:
         for part, labels in _read_lists(path).items():
@@ -79,7 +81,8 @@ def _read_lists(path: Path) -> dict[str, Any]:
 def implied_split(classes: Collection[str], parts: Mapping[str, Collection[str]]) -> Split:
     """The source's own split where it divides classes; otherwise an automatic one."""
     groups = {part: set(labels) for part, labels in parts.items()}
-    if any(labels >= set(classes) for labels in groups.values()):
+    _refuse_restarted_numbers(groups)
+    if groups.keys() != {"test"} and any(labels >= set(classes) for labels in groups.values()):
         return automatic_split(classes)  # Its parts divide images, if anything.
     for (first, ours), (second, theirs) in combinations(groups.items(), 2):
         if shared := sorted(ours & theirs):
@@ -89,6 +92,26 @@ def implied_split(classes: Collection[str], parts: Mapping[str, Collection[str]]
                 "neither classes nor images. Say which class goes where with --split FILE."
             )
     return Split.of(GIVEN, groups)
+
+
+def _refuse_restarted_numbers(groups: Mapping[str, set[str]]) -> None:
+    """Parts of unequal size that all count from the start number their classes each for itself."""
+    numbers = {
+        part: sorted(int(match[0]) for label in labels if (match := re.search(r"\d+$", label)))
+        for part, labels in groups.items()
+        if len({re.sub(r"\d+$", "", label) for label in labels}) == 1
+    }
+    runs = {part: found for part, found in numbers.items() if found and found[0] <= 1}
+    counting = {part: found for part, found in runs.items() if found[-1] - found[0] < len(found)}
+    if len(set(map(len, counting.values()))) > 1 and set.intersection(
+        *(groups[p] for p in counting)
+    ):
+        spans = listed(f"{part} has {found[0]} to {found[-1]}" for part, found in counting.items())
+        raise UserError(
+            f"The class numbers seem to start again in each split ({spans}), which would merge "
+            "different classes. Give each class a number of its own. If a number does mean one "
+            "class in all of them, use --split auto."
+        )
 
 
 def automatic_split(classes: Collection[str]) -> Split:

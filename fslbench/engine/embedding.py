@@ -7,7 +7,6 @@ from functools import cached_property, partial
 
 import numpy as np
 import torch
-from safetensors.torch import load_file
 from torch import Tensor
 
 from fslbench.backbones.base import Backbone
@@ -23,7 +22,7 @@ from fslbench.support.errors import UserError
 from fslbench.support.fingerprint import PROTOCOL_VERSION, digest
 from fslbench.tensors.devices import seeded, to_device
 from fslbench.tensors.inputs import Features, Images, Inputs
-from fslbench.tensors.weights import same_weights, weights_digest, write_tensors
+from fslbench.tensors.weights import read_tensors, same_weights, weights_digest, write_tensors
 
 # A CPU is fastest while activations stay in its cache; a GPU needs work enough to fill it.
 PIXELS_PER_BATCH = {"cpu": 2**16, "cuda": 2**22, "mps": 2**20}
@@ -54,12 +53,12 @@ class SharedFeatures:
                 inputs = Images(images, preprocessing, self._device)
                 return embed_all(embed, inputs, np.arange(len(images)))
 
-        inputs = [part.fingerprint, asdict(preprocessing), mirror]
+        inputs = [part.fingerprint, part.store.inputs.shape[1:], asdict(preprocessing), mirror]
         key = digest(PROTOCOL_VERSION, inputs, self._blueprint.backbone_source_id, self.weights_id)
         folder = cached_folder(
             "features", key, lambda new: write_tensors(new / FEATURES, {"": compute(part)})
         )
-        features = load_file(folder / FEATURES)[""].to(self._device)
+        features = read_tensors(folder / FEATURES)[""].to(self._device)
         # A backbone may hold state that no key can see.
         first = compute(part.first(1, classes=1))[0]
         agrees = torch.linalg.vector_norm(features[0] - first) <= 1e-3 * first.norm()

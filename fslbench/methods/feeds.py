@@ -42,6 +42,7 @@ class Episodic(Shape):
     unlabelled: int = 0  # images per class, where the protocol hides labels
 
     def check_data(self, part: Part, hidden: Part | None) -> None:
+        _check_classes(part)
         self.check(part, "--set train_")
         if hidden is None or not self.unlabelled:
             return
@@ -91,11 +92,7 @@ class Batches:
     turned: float = 0.0
 
     def check_data(self, part: Part, hidden: Part | None) -> None:
-        if len(part.classes) < 2:
-            raise UserError(
-                f"Training needs at least 2 training classes, and there are {len(part.classes)}. "
-                "Add classes, or use a pretrained backbone: --backbone timm:resnet18.a1_in1k"
-            )
+        _check_classes(part)
         if self.turned and part.rotations:
             raise UserError("Rotated images are already classes of this dataset. Set turned to 0.")
 
@@ -117,6 +114,15 @@ class Batches:
                 inputs[chosen_rows] = inputs[chosen_rows].rot90(rotation, (2, 3))
                 labels[chosen_rows] += rotation * len(data.part.classes)
             yield Batch(inputs, labels, unlabelled)
+
+
+def _check_classes(part: Part) -> None:
+    if len(part.classes) < 2:
+        raise UserError(
+            f"Training needs at least 2 training classes, and this split has {len(part.classes)}. "
+            "Use a pretrained backbone (--method centroid --backbone timm:resnet18.a1_in1k), train "
+            "on another dataset (--protocol test_on=YOURS), or add classes."
+        )
 
 
 @lru_cache(maxsize=2)

@@ -9,8 +9,8 @@ from typing import Any
 import matplotlib
 from matplotlib.figure import Figure
 
-from fslbench.reporting.formats import one_line
 from fslbench.reporting.layout import Score
+from fslbench.support.console import printable
 
 HIGHLIGHTED, MUTED = "#1f5fa8", "#777777"
 STYLE: dict[Any, Any] = {
@@ -65,15 +65,15 @@ def learning_curves(scores: Sequence[Score]) -> bytes | None:
                 steps = [point.step for point in stage.points]
                 accuracy.plot(steps, [point.accuracy for point in stage.points], ".-")
                 loss.plot(steps, [point.loss for point in stage.points], ".-")
-            accuracy.set(xlabel=f"Step ({one_line(title)})", ylabel="Validation accuracy (%)")
-            loss.set(xlabel=f"Step ({one_line(title)})", ylabel="Training loss")
-            names = [one_line(name) for name, _ in curves.values()]
+            accuracy.set(xlabel=f"Step ({printable(title)})", ylabel="Validation accuracy (%)")
+            loss.set(xlabel=f"Step ({printable(title)})", ylabel="Training loss")
+            names = [printable(name) for name, _ in curves.values()]
             loss.legend(loss.lines, names, loc="upper left", bbox_to_anchor=(1, 1))
         return _svg(figure)
 
 
 def _name(score: Score) -> str:
-    title = one_line(score.row.full_title)
+    title = printable(score.row.full_title)
     return title if len(title) <= 70 else title[:69] + "…"
 
 

@@ -12,6 +12,7 @@ from typing import Any
 from tabulate import tabulate
 
 from fslbench.reporting.layout import Cell, Table
+from fslbench.support.console import printable
 
 _LATEX = {
     **{character: "\\" + character for character in "&%$#_{}"},
@@ -43,7 +44,7 @@ def as_text(table: Table) -> str:
     tops = [
         text
         for title, span in dataset_spans(table)
-        for text in (one_line(title).replace(", ", ",\n"), *[""] * (span - 1))
+        for text in (printable(title).replace(", ", ",\n"), *[""] * (span - 1))
     ]
     lines = [top.splitlines() for top in tops]
     height = max(map(len, lines))
@@ -51,14 +52,14 @@ def as_text(table: Table) -> str:
         "\n".join([*top, *[""] * (height - len(top)), own])
         for top, (_, own) in zip(lines, table.headings, strict=True)
     ]
-    body = _written(table, one_line, "{} *")
-    notes = [one_line(note).replace("Bold:", "*", 1) for note in table.notes]
+    body = _written(table, printable, "{} *")
+    notes = [printable(note).replace("Bold:", "*", 1) for note in table.notes]
     return "\n".join([tabulate(body, headings, disable_numparse=True), "", *notes])
 
 
 def as_markdown(table: Table) -> str:
     def escape(text: str) -> str:
-        return re.sub(r"([\\`*_\[\]<>|~&$#!@])", r"\\\1", one_line(text))
+        return re.sub(r"([\\`*_\[\]<>|~&$#!@])", r"\\\1", printable(text))
 
     headings = [*table.leading, *(escape(f"{top}, {own}") for top, own in table.headings)]
     grid = tabulate(_written(table, escape, "**{}**"), headings, "github", disable_numparse=True)
@@ -67,7 +68,7 @@ def as_markdown(table: Table) -> str:
 
 def as_latex(table: Table) -> str:
     def escape(text: str) -> str:
-        return "".join(_LATEX.get(character, character) for character in one_line(text))
+        return "".join(_LATEX.get(character, character) for character in printable(text))
 
     def line(cells: Iterable[str]) -> str:
         return " & ".join(cells) + r" \\"
@@ -125,6 +126,7 @@ def write_csv(columns: list[str], rows: Iterable[Mapping[str, Any]]) -> str:
     def inert(value: Any) -> Any:
         if isinstance(value, list):
             value = " ".join(map(str, value))
+        value = printable(value) if isinstance(value, str) else value
         risky = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
         return f"'{value}" if risky else value
 
@@ -133,10 +135,6 @@ def write_csv(columns: list[str], rows: Iterable[Mapping[str, Any]]) -> str:
     writer.writeheader()
     writer.writerows({key: inert(value) for key, value in row.items()} for row in rows)
     return output.getvalue()
-
-
-def one_line(text: str) -> str:
-    return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]", " ", text)
 
 
 def _written(table: Table, escape: Callable[[str], str], bold: str) -> list[list[str]]:

@@ -13,6 +13,7 @@ from fslbench.results.grouping import arrange
 from fslbench.results.statistics import LEVEL, holm
 from fslbench.results.store import ResultStore
 from fslbench.specs.values import spelled
+from fslbench.support.console import printable
 from fslbench.support.errors import UserError
 from fslbench.support.files import replacing
 
@@ -48,7 +49,7 @@ def report(results: Path | str = "results", output: Path | str = "report.html") 
         with_interval=with_interval,
     )
     with replacing(Path(output)) as draft:
-        draft.write_text(page, encoding="utf-8")
+        draft.write_text(printable(page, lines=True), encoding="utf-8")
     return Path(output)
 
 

@@ -9,7 +9,16 @@ from fslbench.results.record import Record
 from fslbench.specs.spec import SETTINGS
 
 # These change the benchmark, so they make another column; the others make another row.
-COLUMN_PROTOCOL = ("crop", "imbalance", "namesakes", "reuse_images", "test_on", "test_split")
+COLUMN_PROTOCOL = (
+    "crop",
+    "imbalance",
+    "label_column",
+    "path_column",
+    "namesakes",
+    "reuse_images",
+    "test_on",
+    "test_split",
+)
 USUAL_QUERIES, USUAL_EPISODES = 15, 600
 
 

@@ -19,6 +19,7 @@ from fslbench.engine.probes import (
 from fslbench.results.influence import Influence
 from fslbench.results.record import Record, planned_id
 from fslbench.results.statistics import estimate, with_images
+from fslbench.runs.limits import check_memory
 from fslbench.runs.models import save_model
 from fslbench.runs.plan import Plan
 from fslbench.runs.rehearsal import rehearse
@@ -48,6 +49,7 @@ class Experiment:
     def execute(self) -> Record:
         plan, fitter, seed = self.plan, self.fitter, self.plan.request.seed
         with blaming(f"The method {plan.method.name}"), seeded("run", seed), true_float32():
+            check_memory(fitter)
             if fitter.pretrainer or fitter.stages:
                 rehearse(fitter)
             stages = fitter.fit()

@@ -10,6 +10,7 @@ from fslbench.results.places import Column
 from fslbench.results.record import Record
 from fslbench.results.selectors import select
 from fslbench.results.store import ResultStore
+from fslbench.support.console import printable
 from fslbench.support.errors import UserError, blaming, listed
 from fslbench.support.files import replacing
 
@@ -50,6 +51,7 @@ def plot(
 ) -> Path:
     """Draw a figure of the selected runs, or of all that it can show. Returns the file."""
     import matplotlib.figure
+    import matplotlib.text
 
     from fslbench.reporting.charts import chart_style
 
@@ -61,6 +63,8 @@ def plot(
     with chart_style(), blaming(f"The figure {figure}"), replacing(path) as draft:
         canvas = matplotlib.figure.Figure(dpi=150)
         drawing.draw(canvas, runs)
+        for text in canvas.findobj(matplotlib.text.Text):
+            text.set_text(printable(text.get_text(), lines=True))
         canvas.savefig(draft, format=suffix)
     return path
 

@@ -35,9 +35,13 @@ def save_model(method: Method, blueprint: Blueprint, benchmark: Benchmark) -> st
     _classes[blueprint.source_id] = blueprint.method, blueprint.backbone
     request = benchmark.request
     dataset = request.dataset if isinstance(request.dataset, str | Path) else None
+    store = benchmark.target.store
+    as_stored: dict[str, Any] = {"pixel_range": store.pixel_range}
+    if not store.holds_features:
+        as_stored["stored_size"] = benchmark.data.store.inputs.shape[-1]
     about = {
         "context": asdict(method.context),
-        "preprocessing": asdict(benchmark.preprocessing),
+        "preprocessing": asdict(benchmark.preprocessing) | as_stored,
         # Paths stay out of the record, which is made to be shared.
         "dataset": _absolute(dataset) if dataset != benchmark.data.dataset.name else dataset,
         "source": _absolute(request.source),

@@ -82,6 +82,7 @@ class Plan:
             own_data=target.dataset.own,
             location=Location.of(data.dataset.path) if isinstance(data.dataset, OwnFiles) else None,
             source_size=source_size,
+            pixel_range=target.store.pixel_range,
             enlarged=source_size is not None and source_size < largest,
             partial=data.partial or target.partial,
             generated=data.dataset.generated or target.dataset.generated,

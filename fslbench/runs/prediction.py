@@ -10,9 +10,17 @@ import torch
 from torch import Tensor
 
 from fslbench.backbones.pretrained import find_backbone
+from fslbench.data import depth
 from fslbench.data.dataset import Dataset, OwnFiles
-from fslbench.data.image_store import decode_all, open_store
-from fslbench.data.layouts.folders import images_in, subfolders
+from fslbench.data.decoding import Preprocessing, decode_all
+from fslbench.data.image_store import open_store
+from fslbench.data.layouts.folders import (
+    NO_EXTENSION,
+    images_in,
+    other_files,
+    subfolders,
+    warn_unused,
+)
 from fslbench.data.listing import Example
 from fslbench.data.loading import preprocessing_for
 from fslbench.data.parts import Part
@@ -85,15 +93,21 @@ def predict(
     else:
         embedder = _pretrained(backbone or DEFAULT_BACKBONE, Registry(plugins), device)
     method, preprocessing = embedder.method, replace(embedder.preprocessing, crop=False)
-    store = open_store(listing, OwnFiles, preprocessing)
+    store = open_store(listing, OwnFiles, preprocessing, Path(support).absolute())
     part = Part("support", store, store.rows_by_class)
     if len(part.classes) < 2 or store.holds_features:
         raise UserError(f"{support} must hold images of at least two classes.")
-    decoded = decode_all((Example("", file, file) for file in files), preprocessing, len(files))
+    # The new images get the support's size and scale.
+    like_support = replace(
+        preprocessing,
+        stored_size=store.inputs.shape[-1],
+        pixel_range=store.pixel_range or preprocessing.pixel_range,
+    )
+    decoded = _decoded(files, like_support)
     with blaming(f"The method {method.name}"), seeded("predict"):
         examples = embedder.embed(embedder.images(part), np.arange(len(part)))[None]
         labels = to_device(part.labels[None], embedder.device)
-        batches = _embedded(embedder, (image.values for _, image in decoded))
+        batches = _embedded(embedder, decoded)
         tasks = (Task(examples, labels, query[None], len(part.classes)) for query in batches)
         best = torch.cat([logits_of(method, task)[0] for task in tasks]).softmax(1).max(1)
     return [
@@ -111,6 +125,7 @@ def _images_at(path: Path, above: Sequence[Path] = ()) -> list[str]:
         return [str(path)]
     if path.resolve() in above:  # A link back to a folder that is being read.
         return []
+    warn_unused(NO_EXTENSION, other_files(path), Path())
     nested = (_images_at(folder, [*above, path.resolve()]) for folder in subfolders(path))
     return images_in(path) + [file for files in nested for file in files]
 
@@ -125,6 +140,17 @@ def _pretrained(name: str, registry: Registry, device: str) -> Embedder:
     chosen = choose_device(device)
     blueprint = Blueprint.of(_NearestCentroid, FeatureOptions(mirror=False), context, backbone)
     return Embedder(blueprint.new_method().to(chosen), preprocessing, chosen)
+
+
+def _decoded(files: list[str], preprocessing: Preprocessing) -> Iterator[np.ndarray]:
+    spans = []
+    for example, image in decode_all((Example("", f, f) for f in files), preprocessing, len(files)):
+        if image.span and not preprocessing.pixel_range:
+            raise UserError(f"{example.file} has more than 8 bits, and the support has not.")
+        spans += [image.span] if image.span else []
+        yield image.values
+    if spans and preprocessing.pixel_range:
+        depth.check_visible(spans, preprocessing.pixel_range)
 
 
 def _embedded(embedder: Embedder, images: Iterator[np.ndarray]) -> Iterator[Tensor]:

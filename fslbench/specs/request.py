@@ -27,6 +27,8 @@ class Protocol(BaseModel):
     test_on: str | None = None
     test_split: str | None = None
     test_source: Path | None = None
+    path_column: str | None = None  # in a user's list of images
+    label_column: str | None = None
     namesakes: str | None = None  # scored classes that only share a name with a trained one
     precision: Literal["auto", "float32"] = "auto"
 

@@ -73,7 +73,8 @@ class Spec(Settings):
     own_data: bool = False  # whether the scored images are a user's, and no named dataset's
     location: Location | None = None  # of a user's own files
     source_size: int | None = None  # the median short side of the copy's scored images, in pixels
-    enlarged: bool = False  # whether that is below both the image size and the dataset's own
+    pixel_range: tuple[float, float] | None = None  # black and white, in images past 8 bits
+    enlarged: bool = False  # whether `source_size` is below the image size and the dataset's own
 
     def answers(self, request: Request) -> bool:
         """Whether this is the run that a request asks for, as far as that shows without data."""

@@ -1,5 +1,6 @@
 """The cache: folders that are built once, under a lock, and checked before every use."""
 
+import errno
 import json
 import os
 import re
@@ -15,7 +16,8 @@ import platformdirs
 from filelock import FileLock, Timeout
 
 from fslbench.support.console import say, warn
-from fslbench.support.errors import unknown
+from fslbench.support.errors import UserError, unknown
+from fslbench.support.files import replacing
 from fslbench.support.fingerprint import DIGEST_LENGTH, checksum, files_below
 
 KINDS = {
@@ -58,7 +60,8 @@ def locked(kind: str, key: str) -> Iterator[None]:
     """Hold an entry against other processes. The system frees the lock if this one dies."""
     lock = _lock(kind, key)
     try:
-        lock.acquire(timeout=2)
+        with _writing():
+            lock.acquire(timeout=2)
     except Timeout:
         say("Waiting for another process that is doing the same work.")
         lock.acquire()
@@ -82,7 +85,8 @@ def cached_folder(kind: str, key: str, build: Callable[[Path], object]) -> Path:
             warn(f"The cache entry {folder} is damaged. Rebuilding it.")
             shutil.rmtree(folder, ignore_errors=True)
         draft = folder.with_suffix(f".draft-{uuid.uuid4().hex}")
-        draft.mkdir(parents=True)
+        with _writing():
+            draft.mkdir(parents=True)
         try:
             build(draft)
             (draft / MANIFEST).write_text(json.dumps(_manifest(draft, key)))
@@ -129,9 +133,34 @@ def clear_cache(kinds: Iterable[str] = KINDS) -> int:
     return freed
 
 
+def replaces(kind: str, key: str, purpose: str) -> None:
+    """Note the entry that now serves a purpose, and delete the one that did before."""
+    note = entry_path("sources", purpose).with_suffix(".path")
+    earlier = note.read_text() if note.is_file() else None
+    if earlier != key:
+        with replacing(note) as draft:
+            draft.write_text(key)
+        if earlier and re.fullmatch(f"[0-9a-f]{{{DIGEST_LENGTH}}}", earlier):
+            with locked(kind, earlier):
+                shutil.rmtree(entry_path(kind, earlier), ignore_errors=True)
+
+
+@contextmanager
+def _writing() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.EEXIST):
+            raise
+        raise UserError(
+            f"Can't write to the cache at {cache_root()} ({error.strerror}). "
+            "Point FSLBENCH_CACHE at a folder that you can write to."
+        ) from None
+
+
 def _entries(kind: str) -> list[Path]:
     # Only names that this module gave: FSLBENCH_CACHE may be a folder that holds other things.
-    ours = re.compile(rf"[0-9a-f]{{{DIGEST_LENGTH}}}(\.(draft|checkpoint|path).*)?")
+    ours = re.compile(rf"[0-9a-f]{{{DIGEST_LENGTH}}}(\.(draft|checkpoint|path|unfinished).*)?")
     paths = (cache_root() / kind).glob("*")
     return [path for path in paths if ours.fullmatch(path.name) and not path.is_symlink()]
 

@@ -1,5 +1,6 @@
 """Progress and warnings. All of it goes to stderr, so that stdout holds only results."""
 
+import re
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -14,8 +15,14 @@ class Advance(Protocol):
     def __call__(self, amount: int, note: str = "") -> None: ...
 
 
+def printable(text: str, lines: bool = False) -> str:
+    """Text without what steers a terminal or breaks XML and CSV. `lines` keeps line breaks."""
+    kept = "(?!\n)" if lines else ""
+    return re.sub(rf"{kept}[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufffe\uffff]", " ", text)
+
+
 def say(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
+    print(printable(message, lines=True), file=sys.stderr, flush=True)
 
 
 def warn(message: str) -> None:
@@ -40,7 +47,7 @@ def progress(title: str, total: int | None, done: int = 0) -> Iterator[Advance]:
     with bars.Progress(
         *columns, console=console, transient=True, disable=not live, redirect_stdout=False
     ) as bar:
-        task = bar.add_task(title, total=total, completed=done, note="")
+        task = bar.add_task(printable(title), total=total, completed=done, note="")
         log = _occasionally(say)
 
         def advance(amount: int, note: str = "") -> None:

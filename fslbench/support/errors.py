@@ -2,6 +2,7 @@
 
 import difflib
 import errno
+import re
 import traceback
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
     from pydantic import BaseModel
 
 Schema = TypeVar("Schema", bound="BaseModel")
+OUT_OF_MEMORY = "ran out of memory. Use fewer ways, shots or queries, or a smaller image_size."
 
 
 class UserError(Exception):
@@ -23,6 +25,12 @@ def listed(names: Iterable[object], limit: int = 8) -> str:
     texts = [str(name) for name in names]
     rest = f" and {len(texts) - limit} more" if len(texts) > limit else ""
     return ", ".join(texts[:limit]) + rest
+
+
+def counted(count: int, noun: str) -> str:
+    """`1 class`, `2 classes`."""
+    plural = re.sub("y$", "ie", noun) + ("es" if noun.endswith("s") else "s")
+    return f"{count:,} {noun if count == 1 else plural}"
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> UserError:
@@ -82,6 +90,8 @@ def blaming(culprit: str) -> Iterator[None]:
     except (UserError, OSError):
         raise
     except Exception as error:
+        if _is_lack_of_memory(error):
+            raise UserError(f"{culprit} {OUT_OF_MEMORY}") from error
         raise UserError(f"{culprit} failed with {located(error)}") from error
 
 
@@ -92,4 +102,12 @@ def explained(error: BaseException) -> str:
             "The disk is full. Free some space (see `fslbench cache`) or point FSLBENCH_CACHE "
             "elsewhere, and repeat the command: finished work is kept."
         )
+    if _is_lack_of_memory(error):
+        return f"The run {OUT_OF_MEMORY}"
     return str(error) if isinstance(error, UserError | OSError) else located(error)
+
+
+def _is_lack_of_memory(error: BaseException) -> bool:
+    """On a CPU, torch raises a plain RuntimeError."""
+    words = ("can't allocate memory", "out of memory")
+    return isinstance(error, MemoryError) or any(each in str(error) for each in words)

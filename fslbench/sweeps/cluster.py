@@ -1,10 +1,13 @@
 """Runs on a Dask cluster. Plugin files, trained stages and records all travel through Dask."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import torch
 
 from fslbench.plugin.registry import Registry, plugin_files
 from fslbench.process import tune_allocator
@@ -134,6 +137,8 @@ def _plan(parcel: Parcel) -> Planned | str:
 def _work(parcel: Parcel, awaited: bool, *earlier: Answer) -> Answer:
     """A user's error is an answer, as a retry would not cure it and dependent runs must go on."""
     tune_allocator()
+    if (threads := os.environ.get("OMP_NUM_THREADS", "")).isdigit():
+        torch.set_num_threads(int(threads))  # Dask's nanny sets MKL_NUM_THREADS=1, which would win.
     for answer in earlier:
         for key, files in answer.stages.items():
             cached_folder("stages", key, partial(_write, files))

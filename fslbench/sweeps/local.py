@@ -11,7 +11,7 @@ import torch
 from joblib import cpu_count
 from joblib.externals.loky import ProcessPoolExecutor
 
-from fslbench.process import tune_allocator
+from fslbench.process import end_with, tune_allocator
 from fslbench.results.record import Record
 from fslbench.results.store import ResultStore
 from fslbench.runs.running import fulfil
@@ -19,7 +19,6 @@ from fslbench.specs.request import Request
 from fslbench.support.errors import explained
 
 Finished = Iterator[tuple[int, Record | str]]  # a request's index, and its record or its error
-IDLE_SECONDS = 10  # A worker that outlives its sweep then ends by itself.
 
 
 def attempt(request: Request, store: ResultStore) -> Record | str:
@@ -46,7 +45,7 @@ def in_processes(requests: Sequence[Request], store: ResultStore, jobs: int) -> 
             return
         if worker not in pools:
             pools[worker] = ProcessPoolExecutor(
-                1, timeout=IDLE_SECONDS, initializer=tune_allocator, env=environment
+                1, initializer=_start_worker, initargs=[os.getpid()], env=environment
             )
         request = requests[index]
         if gpus:
@@ -69,6 +68,11 @@ def in_processes(requests: Sequence[Request], store: ResultStore, jobs: int) -> 
     finally:
         for pool in pools.values():
             pool.shutdown(kill_workers=True)
+
+
+def _start_worker(parent: int) -> None:
+    end_with(parent)
+    tune_allocator()
 
 
 def _spread(requests: Sequence[Request]) -> Iterator[int]:

@@ -92,7 +92,7 @@ def _check(requests: Sequence[Request], registry: Registry, path: Path, here: bo
             for key, (name, source, split) in datasets.items():  # noqa: B007
                 if name and (name, source, split) not in checked and (here or "/" not in name):
                     checked.add((name, source, split))
-                    chosen_split(find_dataset(name, registry), split)
+                    chosen_split(find_dataset(name, registry, protocol), split)
                     if here and source and not source.exists():
                         raise UserError(f"The source {source} does not exist.")
         except UserError as error:

@@ -48,12 +48,15 @@ def describe_hardware(device: torch.device) -> dict[str, str | int]:
 @contextmanager
 def true_float32() -> Iterator[None]:
     """Recent GPUs otherwise convolve float32 with a 10-bit mantissa."""
-    convolutions: Any = torch.backends.cudnn.conv  # type: ignore[attr-defined]
-    before, convolutions.fp32_precision = convolutions.fp32_precision, "ieee"
+    cudnn: Any = torch.backends.cudnn
+    conv, rnn = cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision
+    # The older switch sets both interfaces. If they disagree, `cudnn.flags` raises.
+    cudnn.allow_tf32 = False
     try:
         yield
     finally:
-        convolutions.fp32_precision = before
+        cudnn.allow_tf32 = conv == "tf32"
+        cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision = conv, rnn
 
 
 @contextmanager

@@ -33,7 +33,7 @@ def normalise(stored: Tensor, preprocessing: Preprocessing) -> Tensor:
     if stored.ndim == 2:
         return stored
     images = stored.float()
-    if preprocessing.size != preprocessing.stored_size:
+    if preprocessing.size != stored.shape[-1]:
         images = torch.nn.functional.interpolate(images, preprocessing.size, mode="bicubic")
     moments = np.array([preprocessing.mean, preprocessing.std], np.float32)
     mean, std = to_device(255 * moments[..., None, None], images.device)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from safetensors.torch import load_file, save
+from safetensors.torch import load, save
 from torch import Tensor, nn
 
 from fslbench.support.errors import UserError
@@ -53,6 +53,10 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
     path.write_bytes(save({name: value.cpu().contiguous() for name, value in tensors.items()}))
 
 
+def read_tensors(path: Path) -> dict[str, Tensor]:
+    return load(path.read_bytes())  # Not mapped: Windows can't delete a file that is.
+
+
 def restore(module: nn.Module, state: Mapping[str, Tensor]) -> None:
     """Load all of a state into a module, or refuse it."""
     for name, value in state.items():
@@ -69,7 +73,7 @@ def restore(module: nn.Module, state: Mapping[str, Tensor]) -> None:
 
 
 def load_weights(module: nn.Module, folder: Path) -> None:
-    restore(module, load_file(folder / WEIGHTS))
+    restore(module, read_tensors(folder / WEIGHTS))
 
 
 def save_weights(module: nn.Module, folder: Path) -> None:

@@ -10,6 +10,8 @@ import fslbench
 from fslbench_d2gan.synthesis import Synthesis, SynthesisOptions, examples_in_turn
 from fslbench_heads.normalised import signed_power
 
+EXAMPLES_AT_ONCE = 25  # Each has a matrix of its own, of about 0.5 MB.
+
 
 class CalibrationOptions(SynthesisOptions):
     power: float = Field(1.0, gt=0, description="The exponent of Tukey's transform")
@@ -65,8 +67,17 @@ class DistributionCalibration(Synthesis):
         nearest = distances.topk(lenders, largest=False).indices  # [episodes, n, lenders]
         borrowed = options.borrowed * self.means[nearest].sum(2)
         centres = (task.support + borrowed) / (1 + options.borrowed * lenders)
-        roots = self.roots[nearest].flatten(2, 3) / lenders**0.5
-        roots = torch.nn.functional.pad(roots, (0, 0, 0, 1), value=options.alpha**0.5)
         episodes, examples, rounds = examples_in_turn(task, count)
-        noise = task.randn(centres.shape[1], int(rounds.max()) + 1, roots.shape[2])
-        return (centres[:, :, None] + noise @ roots)[episodes, examples, rounds]
+        noise = task.randn(
+            centres.shape[1], int(rounds.max()) + 1, lenders * self.roots.shape[1] + 1
+        )
+        chunks = zip(
+            noise.split(EXAMPLES_AT_ONCE, 1), nearest.split(EXAMPLES_AT_ONCE, 1), strict=True
+        )
+        offsets = torch.cat([part @ self._pooled_root(chosen) for part, chosen in chunks], dim=1)
+        return (centres[:, :, None] + offsets)[episodes, examples, rounds]
+
+    def _pooled_root(self, nearest: Tensor) -> Tensor:
+        """R [episodes, n, rows, width], such that R'R is the lenders' mean covariance plus α."""
+        roots = self.roots[nearest].flatten(2, 3) / nearest.shape[2] ** 0.5
+        return torch.nn.functional.pad(roots, (0, 0, 0, 1), value=self.options.alpha**0.5)

@@ -14,6 +14,7 @@ from fslbench_episodic.learner import Learner, LearnerOptions, Response
 from fslbench_episodic.normalisation import normalising, use_own_norms
 from fslbench_episodic.recipes import learner_fast
 from fslbench_meta_learning.batching import Grad, Weights, each_episode
+from fslbench_meta_learning.mps import PoolingWithIndices
 
 Network = Callable[[Tensor], Response]  # from images [count, ...], without an episode dimension
 
@@ -114,6 +115,8 @@ class Maml(Learner):
                 f"classes. Train one with --set outputs={task.ways}."
             )
         with ExitStack() as stack:
+            if task.support.is_mps:
+                stack.enter_context(PoolingWithIndices())
             if self.transductive:
                 stack.enter_context(normalising(self, "batch"))
             else:

@@ -1,6 +1,5 @@
-"""Precomputed features in a file, and torch datasets in memory."""
+"""Torch datasets in memory."""
 
-import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -9,53 +8,8 @@ import numpy as np
 from PIL import Image
 
 from fslbench.data.layouts.pickles import as_text
-from fslbench.data.layouts.tabular import part_named
 from fslbench.data.listing import Example, Listing
-from fslbench.support.errors import UserError, listed
-
-FEATURE_SUFFIXES = (".npz", ".safetensors")
-
-
-def read_features(path: Path) -> Listing:
-    """`features` [count, width] and `labels` [count], and optionally `split` [count]."""
-
-    def examples() -> Iterator[Example]:
-        arrays = _load(path)
-        if not arrays.keys() >= {"features", "labels"}:
-            raise UserError(
-                f"{path} needs arrays 'features' and 'labels': it has {listed(arrays)}."
-            )
-        features, labels, parts = arrays["features"], arrays["labels"], arrays.get("split")
-        shapes = {labels.shape, labels.shape if parts is None else parts.shape}
-        if (
-            features.ndim != 2
-            or features.dtype.kind not in "fiub"
-            or shapes != {features.shape[:1]}
-        ):
-            found = ", ".join(f"{name} {list(array.shape)}" for name, array in arrays.items())
-            raise UserError(
-                f"{path} needs features [count, width], labels [count]: it has {found}."
-            )
-        for row, (vector, label) in enumerate(zip(features, labels.tolist(), strict=True)):
-            where = f"{path.name}, row {row}"
-            part = None if parts is None else part_named(as_text(parts[row]), where)
-            yield Example(_label(label, where), where, vector, part)
-
-    return Listing(examples, [path])
-
-
-def _load(path: Path) -> dict[str, np.ndarray]:
-    from safetensors import SafetensorError
-    from safetensors.torch import load_file
-
-    try:
-        if path.suffix.lower() == ".npz":
-            with np.load(path, allow_pickle=False) as arrays:
-                return dict(arrays)
-        return {name: _to_numpy(tensor) for name, tensor in load_file(path).items()}
-    except (ValueError, EOFError, zipfile.BadZipFile, SafetensorError) as error:
-        hint = " Save labels as numbers or with .astype(str)." if "Object" in str(error) else ""
-        raise UserError(f"{path} can't be read: {str(error).partition('. ')[0]}.{hint}") from None
+from fslbench.support.errors import UserError
 
 
 def read_pairs(pairs: Any) -> Listing:
@@ -72,12 +26,12 @@ def read_pairs(pairs: Any) -> Listing:
             label = item[1].item() if hasattr(item[1], "item") else item[1]
             if classes is not None and isinstance(label, int) and 0 <= label < len(classes):
                 label = classes[label]
-            yield Example(_label(label, where), where, _image(item[0], where))
+            yield Example(label_text(label, where), where, _image(item[0], where))
 
     return Listing(examples)
 
 
-def _label(label: object, where: str) -> str:
+def label_text(label: object, where: str) -> str:
     if isinstance(label, float):
         if not label.is_integer():
             raise UserError(f"{where}: the label {label} is neither a name nor a whole number.")
@@ -88,22 +42,27 @@ def _label(label: object, where: str) -> str:
 def _image(image: Any, where: str) -> Any:
     if isinstance(image, Image.Image | str | Path | bytes):
         return image
-    values = _to_numpy(image) if hasattr(image, "detach") else np.asarray(image)
+    values = to_numpy(image)
     if values.ndim == 1:
         return values
-    if values.ndim == 3 and values.shape[0] <= 4 < values.shape[2]:
+    if values.ndim == 3 and values.shape[0] < values.shape[2] > 4:
         values = values.transpose(1, 2, 0)
-    if values.dtype != np.uint8:
-        top = 1 if values.dtype.kind in "fb" else 255
-        if not 0 <= values.min() <= values.max() <= top:
-            raise UserError(
-                f"The dataset's {where} has values outside 0 to {top}. "
-                "Remove its Normalize transform: fslbench normalises images itself."
-            )
-        values = (values * (255 / top)).round().astype(np.uint8)
-    return values[..., 0] if values.ndim == 3 and values.shape[2] == 1 else values
+    if values.ndim not in (2, 3) or values.shape[2:] not in ((), (1,), (3,)):
+        shape = list(np.shape(image))
+        raise UserError(
+            f"The dataset's {where} has the shape {shape}. Images need 1 or 3 channels."
+        )
+    if values.dtype.kind == "f" and values.min() < 0:
+        raise UserError(
+            f"The dataset's {where} has values from {values.min():.3g} to {values.max():.3g}. "
+            "Remove any Normalize transform: fslbench normalises images itself."
+        )
+    values = values.astype(np.float32) if values.dtype == bool else values
+    return values[..., 0] if values.shape[2:] == (1,) else values
 
 
-def _to_numpy(tensor: Any) -> np.ndarray:
-    tensor = tensor.detach().cpu()
-    return np.asarray(tensor.float() if tensor.is_floating_point() else tensor)
+def to_numpy(values: Any) -> np.ndarray:
+    if hasattr(values, "detach"):
+        values = values.detach().cpu()
+        values = values.float() if values.is_floating_point() else values
+    return np.asarray(values)

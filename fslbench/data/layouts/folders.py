@@ -1,19 +1,22 @@
-"""Class folders, either at the top or under train, val and test."""
+"""Class folders, and the files in folders."""
 
 import os
+from collections import Counter
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from fslbench.data.listing import PART_NAMES, Example, Listing
 from fslbench.support.console import warn
-from fslbench.support.errors import UserError, listed
+from fslbench.support.errors import UserError, counted, listed
 
-# HEIC and camera raw files can't be decoded. They are here to be named, not silently skipped.
+# Camera raw files can't be decoded. They are here to be named, not silently skipped.
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp"),
     *(".ppm", ".pgm", ".pbm", ".avif", ".heic", ".heif", ".jp2", ".dng", ".cr2", ".nef"),
 )
-_NEVER_IMAGES = (".db", ".ini", ".txt", ".md", ".csv", ".json", ".xml", ".xmp", ".aae")
+_NEVER_IMAGES = (".db", ".ini", ".txt", ".md", ".csv", ".json", ".jsonl", ".xml", ".xmp", ".aae")
+NO_EXTENSION = "have no image's extension"
+DEEPEST = 4  # levels of folders in which a listed file is looked for
 _SYSTEM_FOLDERS = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN"}
 
 
@@ -42,6 +45,13 @@ def images_in(folder: Path) -> list[str]:
     return files_in(folder, *IMAGE_SUFFIXES)
 
 
+def images_below(folder: Path, levels: int = DEEPEST) -> list[str]:
+    readable = [each for each in subfolders(folder) if os.access(each, os.R_OK)] if levels else []
+    return images_in(folder) + [
+        file for each in readable for file in images_below(each, levels - 1)
+    ]
+
+
 def read_known_classes(root: Path, classes: Collection[str]) -> Listing | None:
     """The folders named after a benchmark's classes, at the top or under its usual folders."""
     usual = {*PART_NAMES, "images_background", "images_evaluation"}
@@ -55,60 +65,61 @@ def read_known_classes(root: Path, classes: Collection[str]) -> Listing | None:
     return Listing(lambda: (e for name, folder in folders for e in _examples(root, folder, name)))
 
 
-def read_class_folders(root: Path) -> Listing | None:
-    """A user's own class folders. Anything that would lose or mislabel an image is refused."""
+def class_folders(root: Path) -> list[Path]:
     # `fslbench run --dataset .` leaves its results among the classes.
-    children = [each for each in subfolders(root) if each.name != "results" or images_in(each)]
-    parts = [
-        child
-        for child in children
-        if child.name.lower() in PART_NAMES and subfolders(child) and not images_in(child)
-    ]
-    if parts and len(parts) < len(children):
-        others = listed(child.name for child in children if child not in parts)
-        raise UserError(
-            f"{root} mixes split folders ({listed(part.name for part in parts)}) with others "
-            f"({others}). Move the others out, or into a split."
-        )
-    folders = [folder for part in parts for folder in subfolders(part)] or children
-    if not folders or (not parts and len(folders) == 1 and not images_in(folders[0])):
+    return [each for each in subfolders(root) if each.name != "results" or images_in(each)]
+
+
+def read_class_folders(root: Path, part: str | None = None) -> Listing | None:
+    """A user's own class folders. Anything that would lose or mislabel an image is refused."""
+    children = class_folders(root)
+    if not children or (not part and len(children) == 1 and not images_in(children[0])):
         return None
-    for folder in folders:
-        _check_class_folder(folder)
-    for entry in (entry for top in parts or [root] for entry in entries(top)):
+    folders = {folder.name: _holder_of_images(folder) for folder in children}
+    for entry in entries(root):
         if entry.is_symlink() and not os.path.exists(entry):
             raise UserError(f"The link {entry.path} leads nowhere. Repair it or remove it.")
-    skipped = {
-        "are in no class folder": images_in(root),
-        "have no image's extension": [file for each in folders for file in _other_files(each)],
-    }
-    for reason, files in skipped.items():
-        if files:
-            names = listed((os.path.relpath(file, root) for file in files), 5)
-            warn(f"These files {reason}, so they are not used: {names}.")
-
-    def examples() -> Iterator[Example]:
-        for folder in folders:
-            part = PART_NAMES[folder.parent.name.lower()] if parts else None
-            yield from _examples(root, folder, folder.name, part)
-
-    return Listing(examples)
+    warn_unused("are in no class folder", images_in(root), root)
+    warn_unused(
+        NO_EXTENSION, [file for each in folders.values() for file in other_files(each)], root
+    )
+    top = root.parent if part else root
+    return Listing(
+        lambda: (e for name, folder in folders.items() for e in _examples(top, folder, name, part))
+    )
 
 
-def _other_files(folder: Path) -> list[str]:
+def other_files(folder: Path) -> list[str]:
+    """Those that may be images, and don't have an image's extension."""
     known = (*IMAGE_SUFFIXES, *_NEVER_IMAGES)
     return [file for file in files_in(folder, "") if not file.lower().endswith(known)]
 
 
-def _check_class_folder(folder: Path) -> None:
-    if nested := [inner for inner in subfolders(folder) if images_in(inner) or subfolders(inner)]:
+def warn_unused(reason: str, files: list[str], root: Path) -> None:
+    if files:
+        names = listed((os.path.relpath(file, root) for file in files), 5)
+        warn(f"These files {reason}, so they are not used: {names}.")
+
+
+def _holder_of_images(folder: Path) -> Path:
+    """The class folder, or its `images/` as in Tiny ImageNet."""
+    nested = [inner for inner in subfolders(folder) if images_in(inner) or subfolders(inner)]
+    if [inner.name for inner in nested] == ["images"] and not images_in(folder):
+        return _holder_of_images(nested[0])
+    if nested:
         raise UserError(
             f"{folder} holds further folders ({listed((inner.name for inner in nested), 3)}), so "
             "it could be one class or several. Put each class's images straight into one folder, "
             "or list them in a CSV of path and label."
         )
-    if not images_in(folder):
-        raise UserError(f"The class folder {folder} holds no images. Fill it or remove it.")
+    if images_in(folder):
+        return folder
+    if kinds := Counter(Path(file).suffix or "extensionless" for file in other_files(folder)):
+        found = listed((counted(count, f"{kind} file") for kind, count in kinds.most_common()), 3)
+        raise UserError(
+            f"The class folder {folder} holds {found}. Convert them, as to PNG or TIFF."
+        )
+    raise UserError(f"The class folder {folder} holds no images. Fill it or remove it.")
 
 
 def _examples(root: Path, folder: Path, label: str, part: str | None = None) -> Iterator[Example]:

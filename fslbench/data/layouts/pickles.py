@@ -13,6 +13,9 @@ _ADMITTED = {
     *((f"{core}.multiarray", name) for core in _NUMPY for name in ("_reconstruct", "scalar")),
     *((f"{core}.numeric", "_frombuffer") for core in _NUMPY),
     ("collections", "OrderedDict"),
+    ("collections", "defaultdict"),
+    ("builtins", "list"),
+    ("__builtin__", "list"),
     ("_codecs", "encode"),  # how protocol 2 spells bytes
 }
 
@@ -24,14 +27,19 @@ class _ArraysOnly(pickle.Unpickler):
         return super().find_class(module, name)
 
 
-def load_arrays(path: Path, *keys: str) -> list[Any]:
-    """The values of these keys in a pickled dict of NumPy arrays and plain containers."""
+def load_pickle(path: Path) -> Any:
+    """NumPy arrays in plain containers."""
     with path.open("rb") as file:
         try:
-            content = _ArraysOnly(file, encoding="latin1").load()
-            content = {as_text(key): value for key, value in content.items()}
+            return _ArraysOnly(file, encoding="latin1").load()
         except Exception as error:  # A damaged pickle can raise anything.
             raise UserError(f"{path} is refused as a pickle of arrays: {error}.") from None
+
+
+def load_arrays(path: Path, *keys: str) -> list[Any]:
+    """The values of these keys in a pickled dict."""
+    found = load_pickle(path)
+    content = {as_text(key): found[key] for key in found} if isinstance(found, dict) else {}
     if missing := [key for key in keys if key not in content]:
         raise UserError(f"{path} lacks the key '{missing[0]}'.")
     return [content[key] for key in keys]

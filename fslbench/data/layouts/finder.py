@@ -1,0 +1,69 @@
+"""Finds the files that a list names, which seldom lie exactly where it says."""
+
+import os
+from collections import defaultdict
+from functools import cached_property
+from pathlib import Path, PurePosixPath
+from unicodedata import normalize
+
+from fslbench.data.layouts.folders import images_below
+from fslbench.data.listing import part_in_name
+from fslbench.support.errors import UserError, listed
+
+
+class Finder:
+    """Looks beside a list, in the usual folders, and then anywhere below it."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def find(self, file: str, label: str, part: str | None) -> str:
+        """The file's path. If it is nowhere, the path at which it would be."""
+        for base in ("", "images", label, f"images/{label}", f"train/{label}", "../images"):
+            name = os.path.join(base, file)
+            for spelling in (name, normalize("NFC", name), normalize("NFD", name)):
+                if os.path.isfile(path := os.path.join(self.folder, spelling)):
+                    return path
+        found = self.matches(file)
+        for hint in (
+            lambda inner: label in inner.parent.parts,
+            lambda inner: _part_of(inner) == part,
+        ):
+            found = list(filter(hint, found)) or found
+        if len(found) > 1:
+            raise UserError(
+                f"'{file}' could be {listed(found, 3)} in {self.folder}. List its path."
+            )
+        return os.path.join(self.folder, found[0] if found else file)
+
+    def matches(self, file: str) -> list[PurePosixPath]:
+        """The images whose path ends as this one does. Its extension may be left out."""
+        wanted = PurePosixPath(normalize("NFC", file))
+        folders = wanted.parent.parts[::-1]
+        depths = {
+            inner: len(os.path.commonprefix([folders, _spelt(inner).parent.parts[::-1]]))
+            for inner in self.by_name.get(wanted.name, ())
+        }
+        # A path from another machine shares only its end with ours.
+        deepest = max(depths.values(), default=0)
+        enough = deepest or not folders or wanted.is_absolute()
+        return [inner for inner, depth in depths.items() if depth == deepest and enough]
+
+    @cached_property
+    def by_name(self) -> dict[str, list[PurePosixPath]]:
+        """Each image below the folder, under its name with and without the extension."""
+        index = defaultdict(list)
+        beside = self.folder / "../images"
+        for file in images_below(self.folder) or (images_below(beside) if beside.is_dir() else ()):
+            inner = PurePosixPath(Path(os.path.relpath(file, self.folder)).as_posix())
+            index[_spelt(inner).name].append(inner)
+            index[_spelt(inner).stem].append(inner)
+        return index
+
+
+def _spelt(path: PurePosixPath) -> PurePosixPath:
+    return PurePosixPath(normalize("NFC", str(path)))
+
+
+def _part_of(inner: PurePosixPath) -> str | None:
+    return part_in_name(Path(inner.parts[0]))

@@ -1,0 +1,121 @@
+"""The rows of a list of images, in each of the forms that such lists take."""
+
+import json
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from fslbench.data.listing import Headings
+from fslbench.data.sheets import Columns, column_positions, find_header, heading, read_rows
+from fslbench.support.errors import UserError, listed
+from fslbench.support.files import read_lines, read_text
+
+PATHS = ("path", "file", "filename", "filepath", "image", "img", "imagename", "imagepath")
+IDS = ("id", "imageid", "imgid")  # They name the files only where no other column does.
+LABELS = ("label", "labels", "class", "classname", "category", "finelabel")
+PART_COLUMN = {"split": ("split",)}
+CSV_SUFFIXES = (".csv", ".tsv")
+LIST_SUFFIXES = (*CSV_SUFFIXES, ".jsonl", ".json", ".txt")
+NAME_THEM = "Name the columns with --protocol path_column=NAME --protocol label_column=NAME."
+Row = dict[str, str]  # path, label, where, and perhaps split
+Rows = Callable[[], Iterator[Row]]
+
+
+def columns_for(headings: Headings, paths: tuple[str, ...] = PATHS) -> dict[str, tuple[str, ...]]:
+    return {
+        "path": (heading(headings.path),) if headings.path else paths,
+        "label": (heading(headings.label),) if headings.label else LABELS,
+    }
+
+
+def rows_of(path: Path, headings: Headings, paths: tuple[str, ...] = PATHS) -> Rows | None:
+    """None for a file that is no list of images with labels, by these headings."""
+    columns, suffix = columns_for(headings, paths), path.suffix.lower()
+    if suffix in CSV_SUFFIXES:
+        if find_header(path, columns):
+            return partial(read_rows, path, columns, PART_COLUMN)
+        return None if headings.label else _one_hot(path, columns)
+    if suffix == ".jsonl":
+        return _json_lines(path, columns)
+    if suffix == ".json":
+        return _closer_look(path)
+    return partial(_tiny_imagenet, path) if path.name == "val_annotations.txt" else None
+
+
+def _one_hot(path: Path, columns: Columns) -> Rows | None:
+    """A column for each class, as Roboflow and ISIC export."""
+    if not (header := find_header(path, {"path": columns["path"]})):
+        return None
+    others = {*columns["path"], *PART_COLUMN, ""}
+    classes = {f"={cell}": [heading(cell)] for cell in header.cells if heading(cell) not in others}
+    sheet = partial(read_rows, path, {"path": columns["path"]}, classes | PART_COLUMN)
+    ticks = {"0": False, "0.0": False, "false": False, "1": True, "1.0": True, "true": True}
+    first = next(sheet(), {})
+    if len(classes) < 2 or not all(first.get(key, "").lower() in ticks for key in classes):
+        return None
+
+    def rows() -> Iterator[Row]:
+        for row in sheet():
+            marked = [key[1:] for key in classes if ticks.get(row[key].lower(), True)]
+            if len(marked) != 1:
+                found = listed(marked, 4) or "no class"
+                raise UserError(f"{row['where']}: an image needs one class, and this has {found}.")
+            yield row | {"label": marked[0]}
+
+    return rows
+
+
+def _json_lines(path: Path, columns: Columns) -> Rows | None:
+    """An object on each line, as in Hugging Face's `metadata.jsonl`."""
+
+    def objects() -> Iterator[tuple[str, dict[str, Any]]]:
+        for number, line in enumerate(read_lines(path), 1):
+            where = f"{path}, line {number}"
+            if line.strip():
+                entry = _parsed(line, where)
+                if not isinstance(entry, dict):
+                    raise UserError(f"{where} is not a JSON object.")
+                at = column_positions(path, list(map(heading, entry)), {**columns, **PART_COLUMN})
+                yield where, {key: list(entry.values())[place] for key, place in at.items()}
+
+    def rows() -> Iterator[Row]:
+        for where, entry in objects():
+            for key in columns:
+                if not isinstance(entry.get(key), str | int) or entry[key] == "":
+                    raise UserError(f"{where}: the {key} must be one name or number.")
+            yield {key: str(value) for key, value in entry.items()} | {"where": where}
+
+    return rows if next(objects(), ("", {}))[1].keys() >= columns.keys() else None
+
+
+def _closer_look(path: Path) -> Rows | None:
+    """CloserLookFewShot's `base.json`, `val.json` and `novel.json`."""
+    if b'"image_names"' not in path.read_bytes():
+        return None
+    content = _parsed(read_text(path), str(path))
+    try:
+        names, files = content["label_names"], content["image_names"]
+        labels = [names[number] for number in content["image_labels"]]
+        found = [
+            {"path": str(file), "label": str(label), "where": str(path)}
+            for file, label in zip(files, labels, strict=True)
+        ]
+    except (LookupError, TypeError, ValueError):
+        raise UserError(
+            f"{path} needs image_names, as many image_labels, and label_names for those numbers."
+        ) from None
+    return lambda: iter(found)
+
+
+def _tiny_imagenet(path: Path) -> Iterator[Row]:
+    for number, cells in enumerate(map(str.split, read_lines(path)), 1):
+        if len(cells) >= 2:
+            yield {"path": cells[0], "label": cells[1], "where": f"{path}, line {number}"}
+
+
+def _parsed(text: str, where: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError as error:
+        raise UserError(f"{where} is not valid JSON: {error}.") from None

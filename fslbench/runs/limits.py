@@ -1,0 +1,116 @@
+"""Refuses a request that can't fit in memory, from measurements on small versions of it."""
+
+import math
+import weakref
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from fslbench.data.episodes import Shape, sample, stream
+from fslbench.engine.embedding import Embedder
+from fslbench.engine.evaluation import shaped_logits
+from fslbench.engine.fitting import Fitter
+from fslbench.methods.feeds import Episodic
+from fslbench.methods.method import Method
+from fslbench.support.errors import UserError
+from fslbench.support.memory import available_memory, gigabytes
+from fslbench.tensors.inputs import make_task
+
+# Smaller requests are not worth measuring.
+MANY_WAYS, MANY_PIXELS = 100, 2**22
+TRIED_WAYS = (6, 12, 18)
+
+
+class Meter(TorchDispatchMode):
+    """The bytes in the tensors made so far that still live: now, and at each kind of operation."""
+
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.live = 0
+        self.peaks: Counter[Any] = Counter()
+        self._known: set[int] = set()
+
+    def __torch_dispatch__(
+        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        result = func(*args, **kwargs or {})
+        given = {id(each.untyped_storage()) for each in args if isinstance(each, torch.Tensor)}
+        for tensor in result if isinstance(result, tuple | list) else [result]:
+            storage = tensor.untyped_storage() if isinstance(tensor, torch.Tensor) else None
+            if storage is not None and id(storage) not in given | self._known:
+                self._known.add(id(storage))
+                self.live += storage.nbytes()
+                weakref.finalize(storage, self._free, id(storage), storage.nbytes())
+        self.peaks[func] = max(self.peaks[func], self.live)
+        return result
+
+    def _free(self, storage: int, size: int) -> None:
+        self._known.discard(storage)
+        self.live -= size
+
+
+def check_memory(fitter: Fitter) -> None:
+    on_gpu = fitter.device.type == "cuda"
+    room = torch.cuda.mem_get_info(fitter.device)[0] if on_gpu else available_memory()
+    for trainer in filter(None, (fitter.pretrainer, fitter)):
+        _check_training(trainer, room)
+    if fitter.benchmark.shape.ways >= MANY_WAYS:
+        _check_episode(fitter, room)
+
+
+def _check_training(fitter: Fitter, room: int) -> None:
+    """What the backbone keeps for its gradient grows with the images of a step, and their area."""
+    feeds = [stage.feed for stage in fitter.stages if not stage.on_features]
+    shape = fitter.blueprint.context.shape
+    images = max(map(_images_in_a_step, feeds), default=0)
+    large = images * math.prod(shape[1:]) >= MANY_PIXELS
+    if not large or (backbone := fitter.blueprint.new_backbone()) is None:
+        return
+    with Meter() as meter:
+        backbone.to(fitter.device).train()(torch.zeros(2, *shape, device=fitter.device))
+    if (needed := max(meter.peaks.values()) * images / 2) > room:
+        fits = int(shape[-1] * math.sqrt(0.5 * room / needed))
+        raise UserError(
+            f"A training step of {images} images at {shape[-1]} px would take at least "
+            f"{gigabytes(needed)}, and {gigabytes(room)} are free. Use --protocol "
+            f"image_size={fits}, or fewer images in a step."
+        )
+
+
+def _images_in_a_step(feed: Any) -> int:
+    if isinstance(feed, Episodic):
+        return feed.tasks * feed.ways * (feed.shots + feed.queries)
+    return feed.size
+
+
+def _check_episode(fitter: Fitter, room: int) -> None:
+    """An operation's memory is at most quadratic in the ways, so three small episodes give it."""
+    benchmark, method = fitter.benchmark, fitter.blueprint.new_method().to(fitter.device).eval()
+    embedder = Embedder(method, benchmark.preprocessing, fitter.device)
+    embedder.show_base(benchmark.train.first(2, classes=8))
+    peaks = [_peaks(method, embedder, fitter, ways) for ways in TRIED_WAYS]
+    common = [operation for operation in peaks[0] if all(operation in each for each in peaks)]
+    curves = np.polyfit(
+        TRIED_WAYS, [[each[operation] for operation in common] for each in peaks], 2
+    )
+    ways = benchmark.shape.ways
+    needed = (np.vander(np.arange(ways + 1), 3) @ curves).max(1)
+    if needed[ways] > room:
+        fits = max(2, int((needed < 0.7 * room).sum()) - 1)
+        raise UserError(
+            f"One {ways}-way episode of {method.name} would take about {gigabytes(needed[ways])}, "
+            f"and {gigabytes(room)} are free. Use --ways {fits}, or fewer shots or queries."
+        )
+
+
+def _peaks(method: Method, embedder: Embedder, fitter: Fitter, ways: int) -> Counter[Any]:
+    part, shape = fitter.benchmark.scored, fitter.benchmark.shape
+    episodes = sample(part, Shape(ways, shape.shots, shape.queries), 1, stream("limits"))
+    inputs = embedder.fresh(part, episodes)
+    with Meter() as meter:
+        shaped_logits(method, make_task(inputs, episodes))
+    return meter.peaks
