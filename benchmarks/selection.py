@@ -96,9 +96,6 @@ def main(
             dataset="cifar100", source=source, on="val", seed=seed, **TRAININGS[name]
         )
         found = checkpoints(Experiment(request).fitter, seed)
-        np.savez(
-            f"/tmp/sel-{name}-{seed}", true=[f[0] for f in found], scores=[f[1] for f in found]
-        )
         rows.append([name, *losses(found)])
     print(tabulate(rows, ["Training", "The highest", "Always the last", "Ours"], "github"))
 

@@ -4,13 +4,16 @@ import json
 import pickle
 import tarfile
 import threading
+import time
 import zipfile
 from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import urllib3
 
 import fslbench
 from fslbench import UserError
@@ -19,19 +22,21 @@ from fslbench.data.download import Download, fetch
 from fslbench.data.named import Cub, MiniImageNet
 from samples import SMALL_FLAGS, make_classes, png
 
-CONTENT = b"the dataset" * 1000
+BLOCK = 2**16
+CONTENT = np.random.default_rng(0).bytes(5 * BLOCK)
 
 
 @pytest.fixture
 def server(monkeypatch, empty_cache):
-    """Answers each request with the next of its `replies`: (status, type, body, declared size)."""
+    """Answers each request with the next of its `replies`, and keeps the requests' headers."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
-            status, kind, body, size = self.server.replies.pop(0)
+            self.server.asked.append(self.headers)
+            status, headers, body = self.server.replies.pop(0)
             self.send_response(status)
-            self.send_header("Content-Type", kind)
-            self.send_header("Content-Length", str(size))
+            for header in ({"Content-Length": len(body)} | headers).items():
+                self.send_header(*header)
             self.end_headers()
             self.wfile.write(body)
 
@@ -39,7 +44,10 @@ def server(monkeypatch, empty_cache):
             pass
 
     with HTTPServer(("127.0.0.1", 0), Handler) as httpd:
-        httpd.replies, httpd.url = [], f"http://127.0.0.1:{httpd.server_port}"
+        httpd.replies, httpd.asked, httpd.waits = [], [], []
+        httpd.url = f"http://127.0.0.1:{httpd.server_port}"
+        clock = SimpleNamespace(sleep=httpd.waits.append, time=time.time)
+        monkeypatch.setattr(urllib3.util.retry, "time", clock)
         monkeypatch.delenv("FSLBENCH_OFFLINE")
         monkeypatch.setenv("FSLBENCH_MIRROR", httpd.url)  # No test can reach another host.
         monkeypatch.setenv("NO_PROXY", "127.0.0.1")
@@ -49,19 +57,24 @@ def server(monkeypatch, empty_cache):
 
 
 def whole(body):
-    return 200, "application/octet-stream", body, len(body)
+    return 200, {}, body
 
 
-def download(*mirrors):
-    return fetch("mine", [Download("a.bin", mirrors, hashlib.sha256(CONTENT).hexdigest())], "")
+def piece(start, end=None):
+    """From `start` on, and cut off at `end`."""
+    return 206 if start else 200, {"Content-Length": len(CONTENT) - start}, CONTENT[start:end]
+
+
+def download(*mirrors, names=("a.bin",)):
+    checksum = hashlib.sha256(CONTENT).hexdigest()
+    return fetch("mine", [Download(name, mirrors, checksum) for name in names], "")
 
 
 def test_bad_answers_leave_nothing_and_a_retry_works(server, empty_cache):
     failures = {
-        "web page": (200, "text/html", b"<html>", 6),
-        "connection failed": (200, "application/zip", CONTENT[:500], len(CONTENT)),
+        "web page": (200, {"Content-Type": "text/html"}, b"<html>"),
         "checksum": whole(CONTENT[:500]),
-        "HTTP 404": (404, "text/plain", b"", 0),
+        "HTTP 404": (404, {}, b""),
     }
     for message, reply in failures.items():
         server.replies = [reply]
@@ -71,6 +84,34 @@ def test_bad_answers_leave_nothing_and_a_retry_works(server, empty_cache):
     server.replies = [whole(CONTENT)]
     assert (download() / "a.bin").read_bytes() == CONTENT
     assert download().exists()  # from the cache: the server has no replies left
+    assert all(headers["User-Agent"].startswith("fslbench/") for headers in server.asked)
+
+
+def test_a_busy_server_is_given_time(server):
+    busy = (503, {}, b"")
+    server.replies = [(429, {"Retry-After": 7}, b""), busy, busy, whole(CONTENT)]
+    assert (download() / "a.bin").read_bytes() == CONTENT
+    assert server.waits == [7, 2, 4]
+    server.replies = [busy] * 6
+    with pytest.raises(UserError, match="HTTP 503"):
+        download(names=["b.bin"])
+
+
+@pytest.mark.parametrize("ranges", [True, False])
+def test_a_cut_file_is_resumed(ranges, server):
+    rest = [piece(BLOCK, 3 * BLOCK), piece(3 * BLOCK)] if ranges else [whole(CONTENT)]
+    server.replies = [piece(0, BLOCK), *rest]
+    assert (download() / "a.bin").read_bytes() == CONTENT
+    assert server.asked[1]["Range"] == f"bytes={BLOCK}-"
+
+
+def test_what_has_arrived_outlasts_a_failure(server):
+    server.replies = [whole(CONTENT), piece(0, BLOCK), *[piece(BLOCK, BLOCK)] * 3]
+    with pytest.raises(UserError, match="b.bin .the connection failed"):
+        download(names=["a.bin", "b.bin"])
+    server.replies = [piece(BLOCK)]
+    folder = download(names=["a.bin", "b.bin"])
+    assert (folder / "a.bin").read_bytes() == (folder / "b.bin").read_bytes() == CONTENT
 
 
 def test_a_mirror_steps_in(server, monkeypatch):

@@ -87,3 +87,18 @@ def test_mistakes_are_explained(pets, photos, empty_cache):
         fslbench.predict("support", "new", run=record.id)
     small_run("protonet", photos, again=True)
     assert len(fslbench.predict("support", "new", run=record.id)) == 3
+
+
+def test_files_that_are_skipped_are_named(pets, offline_timm, capsys):
+    write("new/download", png(np.zeros((8, 8, 3), np.uint8)))
+    assert len(fslbench.predict("support", ["new"], backbone="timm:test_resnet")) == 3
+    assert "not used: new/download" in capsys.readouterr().err
+
+
+def test_deep_images_are_labelled_on_the_scale_of_the_support(offline_timm):
+    random = np.random.default_rng(0)
+    for name, top in {"support/dim/0": 250, "support/bright/0": 4095, "new/0": 250}.items():
+        values = random.integers(top, size=(16, 16), dtype=np.uint16)
+        write(f"{name}.png", png(values))
+    (found,) = fslbench.predict("support", ["new"], backbone="timm:test_resnet")
+    assert found.label == "dim"

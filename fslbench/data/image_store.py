@@ -166,7 +166,7 @@ def _write(
 def _check_room(one: np.ndarray, count: int | None, folder: Path) -> None:
     needed, free = one.nbytes * (count or 0), shutil.disk_usage(folder).free
     if needed > free:
-        fits = int(one.shape[-1] * (0.9 * free / needed) ** 0.5)
+        fits = max(16, int(one.shape[-1] * (0.9 * free / needed) ** 0.5))
         raise UserError(
             f"These {count:,} images would take {gigabytes(needed)}, and the cache's disk has "
             f"{gigabytes(free)} free. Use --protocol image_size={fits}, or move FSLBENCH_CACHE."

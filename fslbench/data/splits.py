@@ -15,6 +15,7 @@ from fslbench.data.layouts.rows import CSV_SUFFIXES, LABELS, PART_COLUMN
 from fslbench.data.listing import part_named
 from fslbench.data.sheets import read_rows
 from fslbench.specs.spec import AUTOMATIC, GIVEN
+from fslbench.support.console import warn
 from fslbench.support.errors import UserError, listed
 from fslbench.support.files import read_text
 from fslbench.support.fingerprint import digest
@@ -103,15 +104,17 @@ def _refuse_restarted_numbers(groups: Mapping[str, set[str]]) -> None:
     }
     runs = {part: found for part, found in numbers.items() if found and found[0] <= 1}
     counting = {part: found for part, found in runs.items() if found[-1] - found[0] < len(found)}
-    if len(set(map(len, counting.values()))) > 1 and set.intersection(
-        *(groups[p] for p in counting)
-    ):
-        spans = listed(f"{part} has {found[0]} to {found[-1]}" for part, found in counting.items())
+    if len(counting) < 2 or not set.intersection(*(groups[part] for part in counting)):
+        return
+    spans = listed(f"{part} has {found[0]} to {found[-1]}" for part, found in counting.items())
+    advice = "If a number means one class in all of them, use --split auto."
+    if len(set(map(len, counting.values()))) > 1:
         raise UserError(
             f"The class numbers seem to start again in each split ({spans}), which would merge "
-            "different classes. Give each class a number of its own. If a number does mean one "
-            "class in all of them, use --split auto."
+            f"different classes. Give each class a number of its own. {advice}"
         )
+    # As with digits, whose splits divide the images.
+    warn(f"Classes of one number are merged across the splits ({spans}). {advice}")
 
 
 def automatic_split(classes: Collection[str]) -> Split:

@@ -54,7 +54,8 @@ def _sums(right: np.ndarray, query: Role, support: Role, sizes: np.ndarray) -> n
     images, classes = images.reshape(len(right), -1), np.c_[query.classes, support.classes]
     shots = support.images.shape[1] / len(np.unique(support.classes[0]))
     # Drawn from a small class, an image also keeps others out, which hides part of its influence.
-    unhidden = np.sqrt(sizes * (sizes - 1)) / (sizes - shots)
+    left = sizes - shots
+    unhidden = (sizes - 1) / left * np.sqrt((left + 1) / left)
     sums = np.zeros((2, len(hashes)))
     for half in range(min(2, len(right))):
         chosen = slice(half, None, 2)

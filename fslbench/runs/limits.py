@@ -21,7 +21,7 @@ from fslbench.support.memory import available_memory, gigabytes
 from fslbench.tensors.inputs import make_task
 
 # Smaller requests are not worth measuring.
-MANY_WAYS, MANY_PIXELS = 100, 2**22
+MANY_WAYS, MANY_PIXELS = 100, 2**20
 TRIED_WAYS = (6, 12, 18)
 
 
