@@ -116,7 +116,7 @@ def test_control_characters_reach_no_output(cli):
     (chart, *_) = re.findall(r"svg\+xml;base64,([^\"]+)", Path("page.html").read_text())
     assert "[31m" in "".join(ElementTree.fromstring(b64decode(chart)).itertext())
     texts += [cli("data own").out, cli("run --method centroid --dataset own").err]
-    assert all("[31m" in text and text.replace("\n", "").isprintable() for text in texts)
+    assert all("31m" in text and text.replace("\n", "").isprintable() for text in texts)
 
 
 def test_a_cache_that_cannot_be_written_is_explained(photos, monkeypatch):

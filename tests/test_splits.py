@@ -68,7 +68,7 @@ def test_a_folder_of_class_lists(tmp_path):
         ('{"trian": ["a"]}', "'trian'"),
         ('{"train": "a"}', "list of class names"),
         ("{", "can't be read"),
-        ('{"test": ["class00", "nothing"]}', "lacks 1 classes.*nothing"),
+        ('{"test": ["class00", "nothing"]}', "lacks 1 class .*nothing"),
     ],
 )
 def test_bad_split_files_are_explained(photos, content, message):

@@ -72,6 +72,11 @@ def check(
         **settings,
     )
     subject = _Subject(Plan(request))
+    with scratch_cache():
+        return Verdicts(subject.plan.method.name, _failures(subject))
+
+
+def _failures(subject: "_Subject") -> dict[str, str | None]:
     failures: dict[str, str | None] = {}
     for name, test in CHECKS.items():
         try:
@@ -82,7 +87,7 @@ def check(
             failures[name] = str(error)
             if name in ("training", "shapes", "finite logits"):
                 break  # The other checks need usable logits.
-    return Verdicts(subject.plan.method.name, failures)
+    return failures
 
 
 class _Subject:
@@ -90,11 +95,11 @@ class _Subject:
         self.plan, self.benchmark = plan, plan.benchmark
 
     def train(self) -> Method:
+        """A new instance, with weights from the cache if it has them."""
         plan = self.plan
         fitter = Fitter(plan.blueprint, self.benchmark, plan.device, plan.pretraining_blueprint)
         check_backbones(fitter)
-        with scratch_cache():
-            fitter.fit()
+        fitter.fit()
         return fitter.method
 
     @cached_property
@@ -121,7 +126,11 @@ def _determinism(subject: _Subject) -> None:
     if differ(first, second):
         raise UserError("one task gave two answers. Draw noise with task.randn, and keep no state.")
     # GPU kernels add in a varying order, so training repeats exactly only on a CPU.
-    if subject.plan.device.type == "cpu" and subject.answers_differ(subject.train()):
+    if subject.plan.device.type != "cpu":
+        return
+    with scratch_cache():
+        again = subject.train()
+    if subject.answers_differ(again):
         raise UserError("two trainings with one seed differ. Use torch's global random generator.")
 
 

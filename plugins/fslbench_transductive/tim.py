@@ -34,6 +34,7 @@ class Tim(FineTune):
     )
     options: TimOptions
     transductive = True
+    recipes = {"smoke": {"tune_steps": 50}}
 
     def logits(self, weights: Tensor, features: Tensor) -> Tensor:
         return -self.options.temperature / 2 * fslbench.squared_distances(features, weights)
