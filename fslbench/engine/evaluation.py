@@ -15,6 +15,7 @@ from fslbench.tensors.inputs import Inputs, make_task
 from fslbench.tensors.task import Task
 
 VALUES_PER_BATCH = {"cpu": 2**21, "cuda": 2**24, "mps": 2**22}
+MANY_WAYS = 100  # From here on, what grows with their square outweighs the inputs.
 Classifier = Callable[[Task], Tensor]
 
 
@@ -30,9 +31,7 @@ def answered_rightly(
 ) -> np.ndarray:
     """bool [episodes, m]."""
     method.eval()
-    values = (episodes.support.shape[1] + episodes.query.shape[1]) * math.prod(inputs.shape)
-    size = max(1, VALUES_PER_BATCH[inputs.device.type] // values)
-    size = min(size, method.episodes_at_once or size)
+    size = batch_size(method, inputs, episodes)
     answers = np.empty_like(episodes.query_labels)
     with progress("Classifying episodes", len(episodes)) as advance:
         for start in range(0, len(episodes), size):
@@ -40,6 +39,14 @@ def answered_rightly(
             answers[start : start + size] = logits_of(method, task, classify).argmax(2).cpu()
             advance(len(task.query))
     return np.asarray(answers == episodes.query_labels)
+
+
+def batch_size(method: Method, inputs: Inputs, episodes: Episodes) -> int:
+    if episodes.ways >= MANY_WAYS:
+        return 1
+    values = (episodes.support.shape[1] + episodes.query.shape[1]) * math.prod(inputs.shape)
+    size = max(1, VALUES_PER_BATCH[inputs.device.type] // values)
+    return min(size, method.episodes_at_once or size)
 
 
 def logits_of(method: Method, task: Task, classify: Classifier | None = None) -> Tensor:

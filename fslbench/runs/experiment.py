@@ -7,7 +7,7 @@ from importlib.metadata import version
 
 import numpy as np
 
-from fslbench.engine.evaluation import answered_rightly
+from fslbench.engine.evaluation import answered_rightly, batch_size
 from fslbench.engine.fitting import Fitter
 from fslbench.engine.probes import (
     PROBED_EPISODES,
@@ -97,7 +97,9 @@ class Experiment:
         started = time.perf_counter()
         inputs = embedder.for_episodes(scored, episodes)
         seconds = {"embedding": time.perf_counter() - started}
-        first = make_task(inputs, episodes[:PROBED_EPISODES][: method.episodes_at_once])
+        first = make_task(
+            inputs, episodes[:PROBED_EPISODES][: batch_size(method, inputs, episodes)]
+        )
         with probing_memory(method, first, make_task(inputs, episodes[-1:])):
             probe_queries(method, first)
             probe_episodes(method, first)

@@ -12,7 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from fslbench.data.episodes import Shape, sample, stream
 from fslbench.engine.embedding import Embedder
-from fslbench.engine.evaluation import shaped_logits
+from fslbench.engine.evaluation import MANY_WAYS, shaped_logits
 from fslbench.engine.fitting import Fitter
 from fslbench.methods.feeds import Episodic
 from fslbench.methods.method import Method
@@ -20,8 +20,10 @@ from fslbench.support.errors import UserError
 from fslbench.support.memory import available_memory, gigabytes
 from fslbench.tensors.inputs import make_task
 
-# Smaller requests are not worth measuring.
-MANY_WAYS, MANY_PIXELS = 100, 2**20
+MANY_PIXELS = 2**20  # Smaller steps are not worth measuring.
+SAFE_SHARE = (
+    0.35  # of the free memory, for advice: the meter misses workspaces and gaps in the heap
+)
 TRIED_WAYS = (6, 12, 18)
 
 
@@ -73,7 +75,7 @@ def _check_training(fitter: Fitter, room: int) -> None:
     with Meter() as meter:
         backbone.to(fitter.device).train()(torch.zeros(2, *shape, device=fitter.device))
     if (needed := max(meter.peaks.values()) * images / 2) > room:
-        fits = int(shape[-1] * math.sqrt(0.5 * room / needed))
+        fits = int(shape[-1] * math.sqrt(SAFE_SHARE * room / needed))
         raise UserError(
             f"A training step of {images} images at {shape[-1]} px would take at least "
             f"{gigabytes(needed)}, and {gigabytes(room)} are free. Use --protocol "
@@ -100,7 +102,7 @@ def _check_episode(fitter: Fitter, room: int) -> None:
     ways = benchmark.shape.ways
     needed = (np.vander(np.arange(ways + 1), 3) @ curves).max(1)
     if needed[ways] > room:
-        fits = max(2, int((needed < 0.7 * room).sum()) - 1)
+        fits = max(2, int((needed < SAFE_SHARE * room).sum()) - 1)
         raise UserError(
             f"One {ways}-way episode of {method.name} would take about {gigabytes(needed[ways])}, "
             f"and {gigabytes(room)} are free. Use --ways {fits}, or fewer shots or queries."

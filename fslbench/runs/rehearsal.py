@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from fslbench.engine.embedding import Embedder
-from fslbench.engine.evaluation import logits_of
+from fslbench.engine.evaluation import batch_size, logits_of
 from fslbench.engine.fitting import Fitter
 from fslbench.engine.probes import PROBED_EPISODES, probe_queries, same_function
 from fslbench.methods.blueprint import Blueprint
@@ -23,9 +23,8 @@ def rehearse(fitter: Fitter) -> None:
     first = benchmark.episodes[:PROBED_EPISODES]
     episodes = replace(first, query=first.query[:, :4], query_labels=first.query_labels[:, :4])
     embedder.show_base(benchmark.train.first(2, classes=8))
-    task = make_task(
-        embedder.fresh(benchmark.scored, episodes), episodes[: method.episodes_at_once]
-    )
+    inputs = embedder.fresh(benchmark.scored, episodes)
+    task = make_task(inputs, episodes[: batch_size(method, inputs, episodes)])
     logits_of(method, task)
     probe_queries(method, task)
 

@@ -68,14 +68,13 @@ class DistributionCalibration(Synthesis):
         borrowed = options.borrowed * self.means[nearest].sum(2)
         centres = (task.support + borrowed) / (1 + options.borrowed * lenders)
         episodes, examples, rounds = examples_in_turn(task, count)
-        noise = task.randn(
-            centres.shape[1], int(rounds.max()) + 1, lenders * self.roots.shape[1] + 1
-        )
-        chunks = zip(
-            noise.split(EXAMPLES_AT_ONCE, 1), nearest.split(EXAMPLES_AT_ONCE, 1), strict=True
-        )
-        offsets = torch.cat([part @ self._pooled_root(chosen) for part, chosen in chunks], dim=1)
-        return (centres[:, :, None] + offsets)[episodes, examples, rounds]
+        rows = lenders * self.roots.shape[1] + 1
+        noise = task.randn(centres.shape[1], int(rounds.max()) + 1, rows)
+        fakes = centres[:, :, None].repeat(1, 1, noise.shape[2], 1)
+        for start in range(0, centres.shape[1], EXAMPLES_AT_ONCE):
+            some = slice(start, start + EXAMPLES_AT_ONCE)
+            fakes[:, some] += noise[:, some] @ self._pooled_root(nearest[:, some])
+        return fakes[episodes, examples, rounds]
 
     def _pooled_root(self, nearest: Tensor) -> Tensor:
         """R [episodes, n, rows, width], such that R'R is the lenders' mean covariance plus α."""
