@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint peers bench
+.PHONY: demo test lint lowest peers bench
 
 demo: $(VENV)/installed
 	$(BIN)/fslbench run --method protonet
@@ -17,6 +17,14 @@ lint: $(VENV)/dev-installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The tests, with the oldest version of each dependency that pyproject.toml allows.
+LOWEST ?= $(VENV)/lowest
+lowest:
+	$(PYTHON) -m venv $(LOWEST)
+	$(LOWEST)/bin/pip install --quiet uv
+	$(LOWEST)/bin/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct --editable ".[dev]"
+	$(LOWEST)/bin/pytest --numprocesses 2 --dist worksteal
 
 # EasyFSL and learn2learn, which some tests and the speed benchmark compare with.
 peers: $(VENV)/installed
