@@ -15,13 +15,14 @@ from fslbench.results.influence import Influence
 from fslbench.results.pooling import Measure, Pool
 from fslbench.results.record import Record
 
-WIDTH = 12
-# classes, images in a class, shots, queries
-DATASETS = [
+WIDTH, SPREAD = 12, 0.6
+# classes, images in a class, shots, queries, and perhaps a wider spread of the classes
+DATASETS: list[tuple[Any, ...]] = [
     (6, 8, 1, 7),
     (6, 8, 5, 3),
     (6, 10, 1, 3),
     (6, 10, 5, 5),
+    (6, 10, 5, 5, 1.6),
     (10, 30, 1, 15),
     (10, 30, 5, 15),
     (6, 100, 5, 15),
@@ -39,11 +40,11 @@ def record(scores: np.ndarray, **fields: Any) -> Record:
 
 
 def datasets(
-    classes: int, images: int, shots: int, queries: int, trials: int
+    classes: int, images: int, shots: int, queries: int, spread: float, trials: int
 ) -> Iterator[tuple[Measure, Measure]]:
     """For new images of the same Gaussian classes: a score, and a difference of two heads."""
     random = np.random.default_rng([classes, images, shots])
-    centres = 0.6 * random.normal(size=(classes, WIDTH))
+    centres = spread * random.normal(size=(classes, WIDTH))
     rows = np.arange(classes * images).reshape(classes, images)
     for _ in range(trials):
         store: Any = SimpleNamespace(identities=random.integers(2**63, size=rows.size, dtype="<u8"))
@@ -60,10 +61,12 @@ def datasets(
         yield pools[0].accuracy, pools[0].minus(pools[1])
 
 
-def coverage(classes: int, images: int, shots: int, queries: int, trials: int) -> list[float]:
+def coverage(
+    classes: int, images: int, shots: int, queries: int, spread: float = SPREAD, *, trials: int
+) -> list[float]:
     """How often `ci95` and `ci95_data` hold the mean of all trials: for scores, for differences."""
     shares = []
-    for measures in zip(*datasets(classes, images, shots, queries, trials), strict=True):
+    for measures in zip(*datasets(classes, images, shots, queries, spread, trials), strict=True):
         means = np.array([each.shown.mean for each in measures])
         widths = np.array([list(each.intervals().values()) for each in measures])
         shares += (np.abs(means - means.mean())[:, None] <= widths).mean(0).tolist()
@@ -90,7 +93,11 @@ def main() -> None:
     headings = ["Classes × images", "Shots", "Score: `ci95`", "`ci95_data`"]
     headings += ["Difference: `ci95`", "`ci95_data`"]
     lines = [
-        [f"{each[0]} × {each[1]}", each[2], *(f"{share:.0%}" for share in coverage(*each, 1000))]
+        [
+            f"{each[0]} × {each[1]}" + ", nearly all right" * len(each[4:]),
+            each[2],
+            *(f"{share:.0%}" for share in coverage(*each, trials=1000)),
+        ]
         for each in DATASETS
     ]
     print(tabulate(lines, headings, "github"), end="\n\n")

@@ -179,10 +179,17 @@ def test_the_scale_is_that_of_the_bits(bits, seed, brightest):
     assert depth.range_for(list(map(depth.span_of, values))) == (0, 2**bits - 1)
 
 
-def test_images_that_no_one_scale_can_show_are_refused():
-    write_deep("own", lambda x: (x * (60000 if x.max() > 0.5 else 1)).astype(np.float32))
+@pytest.mark.parametrize(("of_most", "of_few"), [(1, 60000), (60000, 1)])
+def test_images_that_no_one_scale_can_show_are_refused(of_most, of_few):
+    write_deep("own", lambda x: (x * (of_few if x.max() > 0.5 else of_most)).astype(np.float32))
     with pytest.raises(UserError, match="would be blank"):
         fslbench.describe("own")
+
+
+def test_a_few_bright_pixels_may_be_the_signal():
+    values = np.random.default_rng(0).integers(12, size=(100, 100))
+    values[:2, :2] = [[3000, 3100], [3200, 3300]]
+    assert depth.range_for([depth.span_of(values)]) == (0, 4095)
 
 
 def test_tensors_to_255_are_read_and_other_channels_refused(classes):

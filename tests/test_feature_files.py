@@ -93,3 +93,22 @@ def test_no_form_runs_code(name, tmp_path):
 def test_a_damaged_file_is_named(suffix, content):
     with pytest.raises(UserError, match=f"a.{suffix}"):
         fslbench.describe(write(f"a.{suffix}", content))
+
+
+def test_splits_are_no_classes_and_a_models_size_is_no_split():
+    write("splits.pkl", pickle.dumps({"train": FEATURES[:90], "test": FEATURES[90:]}))
+    with pytest.raises(UserError, match="the keys train, test"):
+        fslbench.describe("splits.pkl")
+    write("own/vit_base_train.plk", pickle.dumps(by_class(slice(90))))
+    write("own/vit_base_test.plk", pickle.dumps(by_class(slice(90, None))))
+    assert len(fslbench.describe("own").classes["train"]) == 15
+
+
+def test_a_perfect_score_on_few_images_is_not_certain():
+    np.savez(
+        "easy.npz", features=FEATURES + 100 * np.eye(20)[LABELS] @ FEATURES[::6], labels=LABELS
+    )
+    record = small_run("centroid", "easy.npz")
+    assert (record.accuracy, record.ci95) == (100, 0)
+    assert record.ci95_data == pytest.approx(2 * 100 / 30, rel=0.1)
+    assert f"{record.ci95_data:.2f}" in fslbench.table()

@@ -67,7 +67,32 @@ FORMS = {
     ),
     "train.csv beside train/": ("train/{id}.png", "train.csv", "image,label", "{id}.png,{label}"),
     "ids": ("images/{id}.png", "labels.csv", "id,label", "{id},{label}"),
-    "ids in two folders": ("{site}/{id}.png", "labels.csv", "image_id,class", "{id},{label}"),
+    "ids in two folders": ("all/{site}/{id}.png", "a.csv", "image_id,class", "{id},{label}"),
+    "a list in each folder": (
+        "{site}/{id}.png",
+        "{site}/metadata.csv",
+        "file_name,label",
+        "{id}.png,{label}",
+    ),
+    "sizes beside class folders": ("{label}/{id}.png", "a.csv", "file,width", "{id}.png,16"),
+    "checksums beside class folders": (
+        "{label}/{id}.png",
+        "md5.txt",
+        "",
+        "f{id}  {label}/{id}.png",
+    ),
+    "captions beside class folders": (
+        "{label}/{id}.png",
+        "metadata.jsonl",
+        "",
+        '{{"file_name": "{label}/{id}.png", "text": "a {label}"}}',
+    ),
+    "Kaggle's birds": (
+        "{by_image}/{label}/{id}.png",
+        "birds.csv",
+        "filepaths,labels,data set",
+        "{by_image}/{label}/{id}.png,{label},{by_image}",
+    ),
     "paths from another machine": (
         "{site}/{id}.png",
         "all.csv",
@@ -104,7 +129,39 @@ def feat():
     lay_out("images/{id}.png", "split/{by_class}.csv", "filename,label", "{id}.png,{label}")
 
 
-@pytest.mark.parametrize("make", [closer_look_lists, closer_look_folders, feat])
+def split_in_paths():
+    lay_out("{by_class}/{id}.png", "all.csv", "path,label", "{by_class}/{id}.png,{label}")
+
+
+def split_under_another_heading():
+    lay_out("{id}.png", "all.csv", "path,label,subset", "{id}.png,{label},{by_class}")
+
+
+def caffe_lists():
+    lay_out("{label}/{id}.png", "{by_class}.txt", "", "{label}/{id}.png {label[1]}")
+
+
+def lists_of_classes():
+    write_folders("own", CLASSES)
+    for part, labels in SPLIT.items():
+        write(f"own/{part}.txt", "\n".join(labels))
+
+
+def worded_folders():
+    lay_out("{by_class}_images/{label}/{id}.png", "notes.md", "", "")
+
+
+def a_list_of_one_split():
+    lay_out("{by_class}/{label}/{id}.png", "{by_class}.csv", "file,label", "{id}.png,{label}")
+    Path("own/val.csv").unlink()
+    Path("own/test.csv").unlink()
+
+
+STATED = [closer_look_lists, closer_look_folders, feat, split_in_paths, split_under_another_heading]
+STATED += [caffe_lists, lists_of_classes, worded_folders, a_list_of_one_split]
+
+
+@pytest.mark.parametrize("make", STATED)
 def test_a_stated_split_is_kept(make):
     make()
     assert fslbench.describe("own").classes == SPLIT
@@ -152,6 +209,8 @@ def test_unusual_headings_are_refused_until_they_are_named(image, header, row, c
     [
         ("labels.txt", "", "{id}.png {label}"),
         ("labels.csv", "", "{id}.png,{label}"),
+        ("labels.csv", "path,species", "{site}/{id}.png,{label}"),
+        ("labels.csv", "filename,label", "{id}.png,{label}"),
         ("labels.json", "[", '{{"name": "{id}.png", "kind": "{label}"}},'),
     ],
 )
@@ -161,6 +220,13 @@ def test_folders_are_no_classes_beside_a_list_that_cannot_be_read(sheet, header,
         fslbench.describe("own")
     found = fslbench.describe("own", protocol={"label_column": "folder"})
     assert set(found.smallest) == {"site0", "site1"}
+
+
+def test_a_list_that_disagrees_with_the_folders_is_read_by_its_own_path():
+    lay_out("{site}/{id}.png", "labels.csv", f"file,{','.join(CLASSES)}", "{id}.png,{hot}")
+    with pytest.raises(UserError, match="other classes .k0.*than the folders do .site0"):
+        fslbench.describe("own")
+    assert scores("own/labels.csv") == scores(write_folders("plain", CLASSES))
 
 
 def test_split_folders_never_become_classes():

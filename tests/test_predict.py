@@ -102,3 +102,6 @@ def test_deep_images_are_labelled_on_the_scale_of_the_support(offline_timm):
         write(f"{name}.png", png(values))
     (found,) = fslbench.predict("support", ["new"], backbone="timm:test_resnet")
     assert found.label == "dim"
+    write("new/0.png", png(random.integers(2**16, size=(16, 16), dtype=np.uint16)))
+    with pytest.raises(UserError, match="cut off on the scale from 0 to 4095"):
+        fslbench.predict("support", ["new"], backbone="timm:test_resnet")

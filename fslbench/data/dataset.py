@@ -7,7 +7,7 @@ from typing import Any
 
 from fslbench.data.archives import Archives, is_archive
 from fslbench.data.download import Download
-from fslbench.data.layouts import arrays, features, folders, lists, parquet, rows
+from fslbench.data.layouts import arrays, features, folders, lists, parquet, rows, side_files
 from fslbench.data.layouts.own import read_folder
 from fslbench.data.listing import Headings, Listing
 from fslbench.support.errors import UserError
@@ -58,7 +58,7 @@ class Dataset:
             return None
         if found := lists.image_list(file, self.headings):
             return lists.read_lists([found])
-        lists.refuse_if_list(file)
+        side_files.refuse_if_list(file)
         read_text(file)  # If the encoding is the cause, this says so.
         raise UserError(f"{file} needs the columns 'path' and 'label'. {rows.NAME_THEM}")
 

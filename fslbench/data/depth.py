@@ -8,24 +8,25 @@ import numpy as np
 from fslbench.support.errors import UserError
 
 Range = tuple[float, float]  # the values that become black and white
-OUTLIERS = 0.005  # of an image's pixels, and of a dataset's images, at either end
-FEWEST_LEVELS = 4
+OUTLIERS = 0.005  # of a dataset's images, at either end
+FEWEST_LEVELS, MOST_SPOILT = 4, 0.1
 
 
 def span_of(values: np.ndarray) -> Range:
-    """An image's lowest and highest values, apart from a few odd pixels."""
+    """An image's lowest and highest values, but for the two ends: a hot pixel, or "no data"."""
     finite = values[np.isfinite(values)]
     if not len(finite):
         raise ValueError("all its values are NaN or infinite")
-    low, high = np.quantile(finite, [OUTLIERS, 1 - OUTLIERS], method="nearest")
-    return float(low), float(high)
+    inner = finite[(finite > finite.min()) & (finite < finite.max())]
+    kept = inner if len(inner) and inner.min() < inner.max() else finite
+    return float(kept.min()), float(kept.max())
 
 
 def range_for(spans: Sequence[Range]) -> Range:
     """The usual range that holds these: 0 to 1, to 255, or to the top of some number of bits."""
     lows, highs = np.array(spans).T
-    low = float(np.quantile(lows, OUTLIERS, method="higher"))
-    high = float(np.quantile(highs, 1 - OUTLIERS, method="lower"))
+    low = float(np.quantile(lows, OUTLIERS, method="lower"))
+    high = float(np.quantile(highs, 1 - OUTLIERS, method="higher"))
     if 1 / 16 < high <= 1.05:
         white = 1.0
     elif high > 16:
@@ -37,15 +38,18 @@ def range_for(spans: Sequence[Range]) -> Range:
 
 
 def check_visible(spans: Sequence[Range], scale: Range) -> None:
-    """Refuse a scale under which most images would be blank."""
+    """Refuse a scale under which many images would be blank, or lose half of their range."""
     found = np.array(spans)
     varied = found[found[:, 0] < found[:, 1]]
-    levels = 255 * np.diff(varied.clip(*scale)) / (scale[1] - scale[0])
-    if len(varied) and np.median(levels) < FEWEST_LEVELS:
-        low, high = np.median(varied, axis=0)
+    shown = np.diff(varied.clip(*scale))[:, 0]
+    blank = 255 * shown / (scale[1] - scale[0]) < FEWEST_LEVELS
+    spoilt = varied[blank | (shown < np.diff(varied)[:, 0] / 2)]
+    if len(spoilt) > MOST_SPOILT * len(found):
+        low, high = np.median(spoilt, axis=0)
         raise UserError(
-            f"Most of these images have values from {low:g} to {high:g}, and would be blank on the "
-            f"scale from {scale[0]:g} to {scale[1]:g} that all must share. Rescale them to 8 bits."
+            f"{len(spoilt)} of these images have values from about {low:g} to {high:g}, and would "
+            f"be blank or cut off on the scale from {scale[0]:g} to {scale[1]:g} that all "
+            "must share. Rescale them alike."
         )
 
 

@@ -35,7 +35,9 @@ class Headings(NamedTuple):
 def part_in_name(path: Path) -> str | None:
     """The split that a name such as `val.csv` or `trainLabels.csv` gives."""
     words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+", path.stem)
-    return next((PART_NAMES[word] for word in map(str.lower, words) if word in PART_NAMES), None)
+    found = [word for word in map(str.lower, words) if word in PART_NAMES]
+    # In `vit_base_test`, "base" is the model's size.
+    return PART_NAMES[min(found, key=lambda word: word == "base")] if found else None
 
 
 def part_named(text: str, where: str) -> str:

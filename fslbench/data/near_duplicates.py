@@ -67,7 +67,7 @@ def _firsts(shapes: np.ndarray, limit: float) -> np.ndarray:
         theirs = shapes[others[own]]
         correlation = np.max([np.einsum("nij,nij->n", view, theirs) for view in views], axis=0)
         pairs.append(np.stack([own, others[own]])[:, 2 - 2 * correlation < limit**2])
-    first, second = np.concatenate(pairs, axis=1)
+    first, second = np.concatenate(pairs, axis=1, dtype=np.int32)
     graph = coo_array((np.ones(len(first)), (first, second)), (count, count))
     groups = connected_components(graph, directed=False)[1]
     return np.unique(groups, return_index=True)[1][groups]

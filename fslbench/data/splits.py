@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from fslbench.data.image_store import class_name
-from fslbench.data.layouts.rows import CSV_SUFFIXES, LABELS, PART_COLUMN
+from fslbench.data.layouts.rows import CSV_SUFFIXES, LABELS
 from fslbench.data.listing import part_named
 from fslbench.data.sheets import read_rows
 from fslbench.specs.spec import AUTOMATIC, GIVEN
@@ -51,7 +51,7 @@ def read_split(path: Path) -> Split:
     """A TOML or JSON file of three lists, a CSV of class and split, or a folder of text files."""
     classes: dict[str, list[Any]] = {part: [] for part in PARTS}
     if path.suffix.lower() in CSV_SUFFIXES:
-        for row in read_rows(path, {"class": LABELS, **PART_COLUMN}):
+        for row in read_rows(path, {"class": LABELS, "split": ["split"]}):
             classes[part_named(row["split"], row["where"])].append(row["class"])
     else:
         for part, labels in _read_lists(path).items():

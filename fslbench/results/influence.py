@@ -27,13 +27,15 @@ class Influence(BaseModel):
 
     scale: float
     values: str
+    images: int  # how many were queries
 
     @classmethod
     def of(cls, right: np.ndarray, query: Role, support: Role, sizes: np.ndarray) -> Self:
         """From which queries were right [episodes, m], and the number of images in each class."""
         sums = _sums(right, query, support, sizes)
         scale = float(np.abs(sums).max(initial=0)) / 127 or 1.0
-        return cls(scale=scale, values=b64encode((sums / scale).round().astype(np.int8)).decode())
+        values = b64encode((sums / scale).round().astype(np.int8)).decode()
+        return cls(scale=scale, values=values, images=len(np.unique(query.images)))
 
     @model_validator(mode="after")
     def _can_be_read(self) -> Self:

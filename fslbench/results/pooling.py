@@ -98,7 +98,8 @@ class Pool:
     @cached_property
     def accuracy(self) -> Measure:
         score = statistics.estimate(statistics.as_matrix(self.scores))
-        return _measure(score, self.influence, self.records)
+        first = self.records[0].influence
+        return _measure(score, self.influence, self.records, first.images if first else np.inf)
 
     def minus(self, other: "Pool") -> Measure:
         ours, theirs = paired(self, other)
@@ -124,6 +125,8 @@ def backbones_differ(first: Pool, second: Pool) -> bool:
     return bool(ours.backbones and theirs.backbones) and ours.backbones != theirs.backbones
 
 
-def _measure(score: Estimate, influence: np.ndarray | None, records: Sequence[Record]) -> Measure:
-    over_images = None if influence is None else statistics.with_images(score, influence)
+def _measure(
+    score: Estimate, influence: np.ndarray | None, records: Sequence[Record], images: float = np.inf
+) -> Measure:
+    over_images = None if influence is None else statistics.with_images(score, influence, images)
     return Measure(score, over_images, any(run.own_data for run in records))

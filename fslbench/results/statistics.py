@@ -55,9 +55,10 @@ def difference(first: Scores, second: Scores) -> Estimate:
     return _combine(float(by_episode.mean()), by_episode, [ours, theirs])
 
 
-def with_images(score: Estimate, influence: np.ndarray) -> Estimate:
+def with_images(score: Estimate, influence: np.ndarray, images: float = math.inf) -> Estimate:
     """An estimate that also counts which images the dataset happens to hold."""
-    of_images = image_variance(influence)
+    # Even where all `images` were answered rightly, one more might not have been.
+    of_images = max(image_variance(influence), (100 / images) ** 2)
     if not score.freedom or of_images < NEGLIGIBLE:
         return score
     return _weighted(score.mean, [score.variance, of_images], [score.freedom, FREEDOM_OF_IMAGES])

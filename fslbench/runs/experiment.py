@@ -58,7 +58,8 @@ class Experiment:
         accuracies, scored = 100 * right.mean(1), plan.benchmark.scored
         influence = Influence.of(right, *plan.benchmark.episodes.roles(scored), scored.counts)
         score = estimate(accuracies[None])
-        ci95_data, chance = with_images(score, influence.array()).ci95, 100 / plan.spec.ways
+        ci95_data = with_images(score, influence.array(), influence.images).ci95
+        chance = 100 / plan.spec.ways
         if score.mean - ((ci95_data if plan.spec.own_data else score.ci95) or 0) <= chance:
             warn(f"{score.mean:.1f}% is not clearly above chance ({chance:.1f}%).")
         origins = plan.registry.offers("method", plan.method.name)

@@ -12,7 +12,7 @@ import numpy as np
 from fslbench.data.layouts.arrays import label_text, to_numpy
 from fslbench.data.layouts.folders import files_in
 from fslbench.data.layouts.pickles import as_text, load_pickle
-from fslbench.data.listing import Example, Listing, part_in_name, part_named
+from fslbench.data.listing import PART_NAMES, Example, Listing, part_in_name, part_named
 from fslbench.support.errors import UserError, listed
 
 PICKLES, TORCH_FILES = (".pkl", ".plk", ".pickle"), (".pt", ".pth")
@@ -75,7 +75,11 @@ def _arrays(path: Path) -> dict[str, np.ndarray]:
             return {
                 k: to_numpy(content[k]) for k in ("features", "labels", "split") if k in content
             }
-        if isinstance(content, Mapping) and path.suffix.lower() in (*PICKLES, *TORCH_FILES):
+        of_classes = isinstance(content, Mapping) and path.suffix.lower() in (
+            *PICKLES,
+            *TORCH_FILES,
+        )
+        if of_classes and not set(map(as_text, content)) <= {*PART_NAMES, *FEATURE_WORDS, "logits"}:
             classes = [np.stack([to_numpy(row) for row in rows]) for rows in content.values()]
             labels = np.repeat([as_text(name) for name in content], list(map(len, classes)))
             return {"features": np.concatenate(classes), "labels": labels}

@@ -1,21 +1,19 @@
 """Lists that name images and their labels. One that can't be read is refused, never ignored."""
 
 import os
-import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
-from zipfile import BadZipFile, ZipFile
 
 from fslbench.data.layouts.finder import Finder
 from fslbench.data.layouts.folders import files_in
-from fslbench.data.layouts.rows import IDS, LIST_SUFFIXES, NAME_THEM, Rows, rows_of
-from fslbench.data.listing import Example, Headings, Listing, part_in_name, part_named
+from fslbench.data.layouts.rows import IDS, LIST_SUFFIXES, Row, Rows, rows_of, stated_part
+from fslbench.data.layouts.side_files import OR_FOLDERS, refuse_if_list, width
+from fslbench.data.listing import PART_NAMES, Example, Headings, Listing, part_in_name
 from fslbench.support.errors import UserError, listed
-from fslbench.support.files import read_text
 
-FIRST_ROWS, FIRST_BYTES = 20, 2**20  # by which a list is judged
+FIRST_ROWS = 20  # by which a list is judged
 
 
 class ImageList(NamedTuple):
@@ -45,7 +43,7 @@ def lists_in(folder: Path, headings: Headings, part: str | None = None) -> list[
     for path in (path for path, each in found.items() if not each):
         # Beside a list that was read, only another split's labels can be missed.
         rival = lists and part_in_name(path) not in (None, *parts)
-        if not lists or (rival and _width(path) >= _width(lists[0].path)):
+        if not lists or (rival and width(path) >= width(lists[0].path)):
             refuse_if_list(path)
     return lists
 
@@ -54,8 +52,9 @@ def read_lists(lists: Sequence[ImageList]) -> Listing | None:
     finders = {each.path.parent: Finder(each.path.parent) for each in lists}
 
     def examples(of: ImageList) -> Iterator[Example]:
+        by_folder = not of.part and all(map(_part_in_path, of.rows()))
         for row in of.rows():
-            part = part_named(row["split"], row["where"]) if "split" in row else of.part
+            part = stated_part(row) or (_part_in_path(row) if by_folder else of.part)
             file = row["path"].replace("\\", "/")
             path = finders[of.path.parent].find(file, row["label"], part)
             yield Example(row["label"], file, path, part)
@@ -70,63 +69,31 @@ def read_lists(lists: Sequence[ImageList]) -> Listing | None:
     return Listing(lambda: (e for each in lists for e in examples(each))) if lists else None
 
 
-def refuse_if_list(path: Path) -> None:
-    """Refuse a file that names the images near it, and says more of them than their folders do."""
-    text = _start_of(path)
-    words = {
-        word.rpartition("/")[2]
-        for word in re.split(r"[\s,;:|\"'<>\[\]{}]+", text.replace("\\", "/"))
-    }
-    index = Finder(path.parent).by_name
-    images = {inner for found in index.values() for inner in found}
-    # A bare number is a file's name only where no other file has it.
-    named = {
-        inner
-        for name, found in index.items()
-        if name.split()[-1:] and name.split()[-1] in words and (len(found) == 1 or "." in name)
-        for inner in found
-    }
-    if len(named) < max(2, min(len(images) / 2, 1000)) or _width(path) < 2:
-        return
-    folders = {inner.parent.name for inner in named}
-    if _width(path) == 2 and len(folders) > 1 and all(name and name in text for name in folders):
-        return  # It only repeats the class folders.
-    if path.suffix.lower() == ".xlsx":
-        raise UserError(f"{path} names these images. Save it as 'CSV UTF-8', or move it away.")
-    start = next(filter(str.strip, read_text(path).splitlines()))[:100]
-    raise UserError(
-        f"{path} names these images, but has no header row with the columns 'path' and 'label'. It "
-        f"starts: {start}\n{NAME_THEM} If the folders are the classes, give label_column=folder."
-    )
+def refuse_if_folders_disagree(of: ImageList) -> None:
+    """A list of bare names, of images in folders that could as well be the classes."""
+    finder, pairs = Finder(of.path.parent), set()
+    for row in of.rows():
+        if PureWindowsPath(row["path"]).parent.name:
+            return
+        folder = Path(finder.find(row["path"], row["label"], of.part)).parent
+        if folder.parent == of.path.parent and folder.name.lower() not in (*PART_NAMES, "images"):
+            pairs.add((folder.name, row["label"]))
+    folders, labels = {folder for folder, _ in pairs}, {label for _, label in pairs}
+    if len(folders) > 1 and len(pairs) > min(len(folders), len(labels)):
+        raise UserError(
+            f"{of.path} gives other classes ({listed(sorted(labels), 3)}) than the folders do "
+            f"({listed(sorted(folders), 3)}). For its classes, give its own path. {OR_FOLDERS}"
+        )
+
+
+def _part_in_path(row: Row) -> str | None:
+    """A class may be called "train" too."""
+    folders = row["path"].replace("\\", "/").split("/")[:-1]
+    parts = [PART_NAMES.get(name.lower()) for name in folders if name != row["label"]]
+    return next(filter(None, reversed(parts)), None)
 
 
 def _candidates(folder: Path) -> list[Path]:
     paths = map(Path, files_in(folder, *LIST_SUFFIXES, ".xlsx"))
     # Kaggle's example of an answer has made-up labels.
     return [path for path in paths if "submission" not in path.name.lower()]
-
-
-def _start_of(path: Path) -> str:
-    """As text, however it is encoded: enough to find files' names in."""
-    if path.suffix.lower() == ".xlsx":
-        try:
-            with ZipFile(path) as book:
-                sheets = [
-                    name for name in book.namelist() if re.search("sharedStrings|/sheet", name)
-                ]
-                content = b"".join(book.open(name).read(FIRST_BYTES) for name in sheets)
-        except BadZipFile:
-            return ""
-    else:
-        with path.open("rb") as file:
-            content = file.read(FIRST_BYTES)
-    return content.replace(b"\0", b"").decode(errors="replace")
-
-
-def _width(path: Path) -> int:
-    """The most cells in one of its first lines."""
-    if path.suffix.lower() in (".json", ".xlsx"):
-        return 3
-    separator = r"[,;\t ]+" if path.suffix.lower() == ".txt" else r"[,;\t]"
-    lines = _start_of(path).splitlines()[:FIRST_ROWS]
-    return max((len(re.split(separator, line.strip())) for line in lines), default=0)

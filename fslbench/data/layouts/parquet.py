@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from fslbench.data.layouts.finder import Finder
-from fslbench.data.layouts.rows import NAME_THEM, PART_COLUMN, columns_for
-from fslbench.data.listing import Example, Headings, Listing, part_in_name, part_named
+from fslbench.data.layouts.rows import NAME_THEM, PART_COLUMN, columns_for, stated_part
+from fslbench.data.listing import Example, Headings, Listing, part_in_name
 from fslbench.data.sheets import column_positions, heading
 from fslbench.support.errors import UserError, listed
 
@@ -59,13 +59,12 @@ def _rows(path: Path, headings: Headings) -> Iterator[Example]:
                 image = image.get("bytes") or image.get("path")
             if image is None or label is None or (classes and not 0 <= label < len(classes)):
                 raise UserError(f"{where} lacks its image or its label.")
+            said = {key: str(row[columns[key]]) for key in PART_COLUMN if key in found}
             yield Example(
                 classes[label] if classes else str(label),
                 where,
                 finder.find(image, str(label), None) if isinstance(image, str) else image,
-                part_named(str(row[columns["split"]]), where)
-                if "split" in found
-                else part_in_name(path),
+                stated_part(said | {"where": where}) or part_in_name(path),
             )
     except pyarrow.ArrowException as error:
         raise UserError(f"{path} is not a readable parquet file: {error}") from None

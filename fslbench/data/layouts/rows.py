@@ -1,12 +1,14 @@
 """The rows of a list of images, in each of the forms that such lists take."""
 
 import json
+import os
 from collections.abc import Callable, Iterator
 from functools import partial
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
-from fslbench.data.listing import Headings
+from fslbench.data.layouts.folders import IMAGE_SUFFIXES, files_in, images_in
+from fslbench.data.listing import PART_NAMES, Headings, part_in_name, part_named
 from fslbench.data.sheets import Columns, column_positions, find_header, heading, read_rows
 from fslbench.support.errors import UserError, listed
 from fslbench.support.files import read_lines, read_text
@@ -14,7 +16,9 @@ from fslbench.support.files import read_lines, read_text
 PATHS = ("path", "file", "filename", "filepath", "image", "img", "imagename", "imagepath")
 IDS = ("id", "imageid", "imgid")  # They name the files only where no other column does.
 LABELS = ("label", "labels", "class", "classname", "category", "finelabel")
-PART_COLUMN = {"split": ("split",)}
+PART_COLUMN = {
+    name: (name,) for name in ("split", "set", "subset", "partition", "phase", "dataset")
+}
 CSV_SUFFIXES = (".csv", ".tsv")
 LIST_SUFFIXES = (*CSV_SUFFIXES, ".jsonl", ".json", ".txt")
 NAME_THEM = "Name the columns with --protocol path_column=NAME --protocol label_column=NAME."
@@ -29,6 +33,13 @@ def columns_for(headings: Headings, paths: tuple[str, ...] = PATHS) -> dict[str,
     }
 
 
+def stated_part(row: Row) -> str | None:
+    """Other headings than "split" may mean other things, so they count only with a split's name."""
+    if "split" in row:
+        return part_named(row["split"], row["where"])
+    return next(filter(None, (PART_NAMES.get(row.get(k, "").lower()) for k in PART_COLUMN)), None)
+
+
 def rows_of(path: Path, headings: Headings, paths: tuple[str, ...] = PATHS) -> Rows | None:
     """None for a file that is no list of images with labels, by these headings."""
     columns, suffix = columns_for(headings, paths), path.suffix.lower()
@@ -40,7 +51,9 @@ def rows_of(path: Path, headings: Headings, paths: tuple[str, ...] = PATHS) -> R
         return _json_lines(path, columns)
     if suffix == ".json":
         return _closer_look(path)
-    return partial(_tiny_imagenet, path) if path.name == "val_annotations.txt" else None
+    if path.name == "val_annotations.txt":
+        return partial(_tiny_imagenet, path)
+    return _split_texts(path) if suffix == ".txt" and not any(headings) else None
 
 
 def _one_hot(path: Path, columns: Columns) -> Rows | None:
@@ -106,6 +119,31 @@ def _closer_look(path: Path) -> Rows | None:
             f"{path} needs image_names, as many image_labels, and label_names for those numbers."
         ) from None
     return lambda: iter(found)
+
+
+def _split_texts(path: Path) -> Rows | None:
+    """`train.txt` and `test.txt`. A line has a class folder, or a path and perhaps a number."""
+    parts = {part_in_name(Path(file)) for file in files_in(path.parent, ".txt")} - {None}
+    if len(parts) < 2 or path.stem.lower() not in PART_NAMES:
+        return None
+    found = []  # path, folder, number
+    for line in filter(None, map(str.strip, read_lines(path))):
+        file, _, number = line.rpartition(" ") if line.split()[-1].isdigit() else (line, "", "")
+        if os.path.isdir(path.parent / line):
+            names = map(os.path.basename, images_in(path.parent / line))
+            found += [(f"{line}/{name}", line, "") for name in names]
+        elif file.lower().endswith(IMAGE_SUFFIXES):
+            found.append((file, PureWindowsPath(file).parent.name, number))
+        else:
+            return None
+    # Names are better than numbers, where they say the same.
+    folders, pairs = {each[1] for each in found}, {each[1:] for each in found}
+    by_folder = len(pairs) == len(folders) and "" not in folders
+    rows = [
+        {"path": file, "label": folder if by_folder else number, "where": str(path)}
+        for file, folder, number in found
+    ]
+    return (lambda: iter(rows)) if rows and all(row["label"] for row in rows) else None
 
 
 def _tiny_imagenet(path: Path) -> Iterator[Row]:
