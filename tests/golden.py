@@ -108,6 +108,7 @@ def decoding():
     example = fslbench.Example("", "", pixels, box=(2, 3, 9, 30))
     choices = {"usual": {}, "grey": {"channels": 1}, "cut": {"centre": 0.8, "crop": True}}
     usual = {"size": 12, "channels": 3, "mean": (), "std": (), "stored_size": 12}
+    usual["interpolation"] = "nearest"  # Pillow's versions round the others differently.
     return {k: summary(decode(example, Preprocessing(**usual | v))[0]) for k, v in choices.items()}
 
 

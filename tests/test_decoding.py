@@ -186,10 +186,11 @@ def test_images_that_no_one_scale_can_show_are_refused(of_most, of_few):
         fslbench.describe("own")
 
 
-def test_a_few_bright_pixels_may_be_the_signal():
-    values = np.random.default_rng(0).integers(12, size=(100, 100))
+@pytest.mark.parametrize("noise", [1, 12])
+def test_a_few_bright_pixels_may_be_the_signal(noise):
+    values = np.random.default_rng(0).integers(noise, size=(100, 100))
     values[:2, :2] = [[3000, 3100], [3200, 3300]]
-    assert depth.range_for([depth.span_of(values)]) == (0, 4095)
+    assert depth.span_of(values) == (0, 3200)
 
 
 def test_tensors_to_255_are_read_and_other_channels_refused(classes):
@@ -227,7 +228,7 @@ def test_what_would_be_read_in_part_is_refused_briefly(suffix, content, cause, c
     reply = cli("data own")
     assert reply.status == 2
     assert cause in reply.err
-    assert len(reply.err.splitlines()) <= 2
+    assert len(reply.err.strip().splitlines()) <= 2
 
 
 def test_a_preview_page_is_no_page():

@@ -13,11 +13,11 @@ FEWEST_LEVELS, MOST_SPOILT = 4, 0.1
 
 
 def span_of(values: np.ndarray) -> Range:
-    """An image's lowest and highest values, but for the two ends: a hot pixel, or "no data"."""
+    """An image's range without its two end values, which may be a hot pixel or "no data"."""
     finite = values[np.isfinite(values)]
     if not len(finite):
         raise ValueError("all its values are NaN or infinite")
-    inner = finite[(finite > finite.min()) & (finite < finite.max())]
+    inner = finite[((finite > finite.min()) & (finite < finite.max())) | (finite == 0)]
     kept = inner if len(inner) and inner.min() < inner.max() else finite
     return float(kept.min()), float(kept.max())
 
