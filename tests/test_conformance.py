@@ -1,7 +1,10 @@
+from contextlib import nullcontext
+
 import pytest
 
 import fslbench
 from fslbench.plugin.registry import Registry
+from fslbench.runs import conformance
 from samples import write_plugin
 
 REGISTRY = Registry()
@@ -10,6 +13,8 @@ BUILT_IN = [
     for name in REGISTRY.names("method")
     for missing in [REGISTRY.get("method", name).missing()]
 ]
+# The other heads train nothing but the pretraining that these have.
+TRAINED_TWICE = ("d2gan", "baseline++", "meta-baseline")
 FORGETFUL = """
     sign = -1
     def observe_base(self, features, labels):
@@ -32,7 +37,10 @@ FAULTS = [
 
 
 @pytest.mark.parametrize("method", BUILT_IN)
-def test_every_built_in_conforms(method):
+def test_every_built_in_conforms(method, monkeypatch):
+    kind = REGISTRY.get("method", method)
+    if issubclass(kind, fslbench.FeatureMethod) and method not in TRAINED_TWICE:
+        monkeypatch.setattr(conformance, "scratch_cache", nullcontext)
     assert fslbench.check(method)
 
 
