@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fslbench.support.errors import UserError
+from fslbench.support.errors import UserError, listed
 
 PART_NAMES = {
     "train": "train",
@@ -38,6 +38,13 @@ def part_in_name(path: Path) -> str | None:
     found = [word for word in map(str.lower, words) if word in PART_NAMES]
     # In `vit_base_test`, "base" is the model's size.
     return PART_NAMES[min(found, key=lambda word: word == "base")] if found else None
+
+
+def refuse_rivals(files: Sequence[Path], parts: Sequence[str | None], kind: str) -> None:
+    """A folder may hold one such file in all, or one for each split."""
+    if len(files) > 1 and (None in parts or len(set(parts)) < len(parts)):
+        names = listed(file.name for file in files)
+        raise UserError(f"{files[0].parent} holds several {kind} ({names}). Give the path of one.")
 
 
 def part_named(text: str, where: str) -> str:

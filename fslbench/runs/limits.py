@@ -15,15 +15,14 @@ from fslbench.engine.embedding import Embedder
 from fslbench.engine.evaluation import MANY_WAYS, shaped_logits
 from fslbench.engine.fitting import Fitter
 from fslbench.methods.feeds import Episodic
-from fslbench.methods.method import Method
+from fslbench.runs.rehearsal import throwaway
 from fslbench.support.errors import UserError
 from fslbench.support.memory import available_memory, gigabytes
 from fslbench.tensors.inputs import make_task
 
 MANY_PIXELS = 2**20  # Smaller steps are not worth measuring.
-SAFE_SHARE = (
-    0.35  # of the free memory, for advice: the meter misses workspaces and gaps in the heap
-)
+# Of the free memory, for advice: the meter misses workspaces and gaps in the heap.
+SAFE_SHARE = 0.35
 TRIED_WAYS = (6, 12, 18)
 
 
@@ -43,7 +42,7 @@ class Meter(TorchDispatchMode):
         given = {id(each.untyped_storage()) for each in args if isinstance(each, torch.Tensor)}
         for tensor in result if isinstance(result, tuple | list) else [result]:
             storage = tensor.untyped_storage() if isinstance(tensor, torch.Tensor) else None
-            if storage is not None and id(storage) not in given | self._known:
+            if storage is not None and id(storage) not in given and id(storage) not in self._known:
                 self._known.add(id(storage))
                 self.live += storage.nbytes()
                 weakref.finalize(storage, self._free, id(storage), storage.nbytes())
@@ -91,28 +90,26 @@ def _images_in_a_step(feed: Any) -> int:
 
 def _check_episode(fitter: Fitter, room: int) -> None:
     """An operation's memory is at most quadratic in the ways, so three small episodes give it."""
-    benchmark, method = fitter.benchmark, fitter.blueprint.new_method().to(fitter.device).eval()
-    embedder = Embedder(method, benchmark.preprocessing, fitter.device)
-    embedder.show_base(benchmark.train.first(2, classes=8))
-    peaks = [_peaks(method, embedder, fitter, ways) for ways in TRIED_WAYS]
+    embedder = throwaway(fitter)
+    peaks = [_peaks(embedder, fitter, ways) for ways in TRIED_WAYS]
     common = [operation for operation in peaks[0] if all(operation in each for each in peaks)]
     curves = np.polyfit(
         TRIED_WAYS, [[each[operation] for operation in common] for each in peaks], 2
     )
-    ways = benchmark.shape.ways
+    ways, name = fitter.benchmark.shape.ways, embedder.method.name
     needed = (np.vander(np.arange(ways + 1), 3) @ curves).max(1)
     if needed[ways] > room:
         fits = max(2, int((needed < SAFE_SHARE * room).sum()) - 1)
         raise UserError(
-            f"One {ways}-way episode of {method.name} would take about {gigabytes(needed[ways])}, "
+            f"One {ways}-way episode of {name} would take about {gigabytes(needed[ways])}, "
             f"and {gigabytes(room)} are free. Use --ways {fits}, or fewer shots or queries."
         )
 
 
-def _peaks(method: Method, embedder: Embedder, fitter: Fitter, ways: int) -> Counter[Any]:
+def _peaks(embedder: Embedder, fitter: Fitter, ways: int) -> Counter[Any]:
     part, shape = fitter.benchmark.scored, fitter.benchmark.shape
     episodes = sample(part, Shape(ways, shape.shots, shape.queries), 1, stream("limits"))
     inputs = embedder.fresh(part, episodes)
     with Meter() as meter:
-        shaped_logits(method, make_task(inputs, episodes))
+        shaped_logits(embedder.method, make_task(inputs, episodes))
     return meter.peaks

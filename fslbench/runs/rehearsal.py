@@ -16,13 +16,20 @@ from fslbench.tensors.inputs import make_task
 from fslbench.tensors.weights import same_weights
 
 
+def throwaway(fitter: Fitter) -> Embedder:
+    """The embedder of an untrained copy of the method, which has seen a few training images."""
+    method = fitter.blueprint.new_method().to(fitter.device).eval()
+    embedder = Embedder(method, fitter.benchmark.preprocessing, fitter.device)
+    embedder.show_base(fitter.benchmark.train.first(2, classes=8))
+    return embedder
+
+
 def rehearse(fitter: Fitter) -> None:
     check_backbones(fitter)
-    benchmark, method = fitter.benchmark, fitter.blueprint.new_method().to(fitter.device).eval()
-    embedder = Embedder(method, benchmark.preprocessing, fitter.device)
+    embedder = throwaway(fitter)
+    benchmark, method = fitter.benchmark, embedder.method
     first = benchmark.episodes[:PROBED_EPISODES]
     episodes = replace(first, query=first.query[:, :4], query_labels=first.query_labels[:, :4])
-    embedder.show_base(benchmark.train.first(2, classes=8))
     inputs = embedder.fresh(benchmark.scored, episodes)
     task = make_task(inputs, episodes[: batch_size(method, inputs, episodes)])
     logits_of(method, task)

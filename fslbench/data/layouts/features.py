@@ -12,7 +12,14 @@ import numpy as np
 from fslbench.data.layouts.arrays import label_text, to_numpy
 from fslbench.data.layouts.folders import files_in
 from fslbench.data.layouts.pickles import as_text, load_pickle
-from fslbench.data.listing import PART_NAMES, Example, Listing, part_in_name, part_named
+from fslbench.data.listing import (
+    PART_NAMES,
+    Example,
+    Listing,
+    part_in_name,
+    part_named,
+    refuse_rivals,
+)
 from fslbench.support.errors import UserError, listed
 
 PICKLES, TORCH_FILES = (".pkl", ".plk", ".pickle"), (".pt", ".pth")
@@ -30,12 +37,7 @@ def feature_files_in(folder: Path) -> list[Path]:
     files = [Path(file) for file in files_in(folder, *FEATURE_SUFFIXES)]
     partners = {_labels_beside(file) for file in files}
     files = [file for file in files if file not in partners]
-    parts = list(map(part_in_name, files))
-    if len(files) > 1 and (None in parts or len(set(parts)) < len(parts)):
-        names = listed(file.name for file in files)
-        raise UserError(
-            f"{folder} holds several files of features ({names}). Give the path of one."
-        )
+    refuse_rivals(files, list(map(part_in_name, files)), "files of features")
     return files
 
 

@@ -10,7 +10,14 @@ from fslbench.data.layouts.finder import Finder
 from fslbench.data.layouts.folders import files_in
 from fslbench.data.layouts.rows import IDS, LIST_SUFFIXES, Row, Rows, rows_of, stated_part
 from fslbench.data.layouts.side_files import OR_FOLDERS, refuse_if_list, width
-from fslbench.data.listing import PART_NAMES, Example, Headings, Listing, part_in_name
+from fslbench.data.listing import (
+    PART_NAMES,
+    Example,
+    Headings,
+    Listing,
+    part_in_name,
+    refuse_rivals,
+)
 from fslbench.support.errors import UserError, listed
 
 FIRST_ROWS = 20  # by which a list is judged
@@ -37,9 +44,7 @@ def lists_in(folder: Path, headings: Headings, part: str | None = None) -> list[
     found = {path: image_list(path, headings, part) for path in _candidates(folder)}
     lists = [each for each in found.values() if each]
     parts = [each.part for each in lists]
-    if len(lists) > 1 and (None in parts or len(set(parts)) < len(parts)):
-        names = listed(each.path.name for each in lists)
-        raise UserError(f"{folder} holds several lists of images ({names}). Give the path of one.")
+    refuse_rivals([each.path for each in lists], parts, "lists of images")
     for path in (path for path, each in found.items() if not each):
         # Beside a list that was read, only another split's labels can be missed.
         rival = lists and part_in_name(path) not in (None, *parts)

@@ -29,8 +29,9 @@ def _from_lists(folder: Path, headings: Headings, part: str | None = None) -> Li
     if headings.label == FOLDERS_AS_LABELS:
         return None
     found = lists.lists_in(folder, headings, part)
-    for each in () if any(headings) else found:
-        lists.refuse_if_folders_disagree(each)
+    if not any(headings):
+        for each in found:
+            lists.refuse_if_folders_disagree(each)
     listing = lists.read_lists(found)
     # A list that only repeats the class folders adds nothing, and may lack their newer images.
     if listing and all(
@@ -56,9 +57,7 @@ def _joined(listings: list[Listing]) -> Listing:
 
 def _from_class_folders(root: Path, headings: Headings, part: str | None = None) -> Listing | None:
     # Hugging Face lets any folder have a list of its own.
-    inner = [
-        path for path in sorted(root.glob("*/metadata.*")) if headings.label != FOLDERS_AS_LABELS
-    ]
+    inner = [] if headings.label == FOLDERS_AS_LABELS else sorted(root.glob("*/metadata.*"))
     if found := [each for path in inner if (each := lists.image_list(path, headings, part))]:
         labelled = {each.path.parent for each in found}
         if lacking := [each.name for each in folders.class_folders(root) if each not in labelled]:
