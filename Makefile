@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint lowest peers bench
+.PHONY: demo test lint lowest peers bench gpu
 
 demo: $(VENV)/installed
 	$(BIN)/fslbench run --method protonet
@@ -33,6 +33,19 @@ peers: $(VENV)/installed
 
 bench: peers
 	$(BIN)/python -m benchmarks.speed $(ARGS)
+
+# The tests on CUDA, then the benchmark. Each part takes under ten minutes, and is kept in
+# GPU_PARTS once it is done, so the same command goes on after an interruption.
+GPU_PARTS ?= build/gpu
+TEST_PARTS = $(patsubst tests/%.py,$(GPU_PARTS)/%.passed,$(wildcard tests/test_*.py))
+gpu: peers $(VENV)/dev-installed
+	$(BIN)/python -c "import sys, torch; torch.cuda.is_available() or sys.exit('No CUDA device.')"
+	$(MAKE) $(TEST_PARTS)
+	$(BIN)/python -m benchmarks.speed --keep $(GPU_PARTS) $(ARGS)
+
+$(GPU_PARTS)/%.passed: tests/%.py
+	$(BIN)/pytest $<
+	mkdir -p $(@D) && touch $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -10,6 +10,7 @@ from .data.listing import Example as Example
 from .data.listing import Listing as Listing
 from .methods.episodic_method import EpisodicMethod as EpisodicMethod
 from .methods.episodic_method import EpisodicOptions as EpisodicOptions
+from .methods.episodic_method import StageOptions as StageOptions
 from .methods.feature_method import FeatureMethod as FeatureMethod
 from .methods.feature_method import FeatureOptions as FeatureOptions
 from .methods.feeds import Batches as Batches

@@ -1,16 +1,18 @@
 """What both sides start from: the same images, weights and episode sizes, in float32."""
 
+import copy
 import json
 import os
 from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from fslbench.backbones.blocks import ConvBlock
 from fslbench.data.episodes import sample, stream
 from fslbench.engine.evaluation import evaluate
 from fslbench.engine.fitting import Fitter
@@ -20,12 +22,26 @@ from fslbench.runs.experiment import Experiment
 from fslbench.specs.request import make_request
 from fslbench.tensors.weights import restore, snapshot
 
-Work = Callable[[], tuple[int, str]]  # does the work; returns its units and its accuracy or loss
+
+class Done(NamedTuple):
+    units: int
+    result: str  # an accuracy or a loss
+    seconds: float | None = None  # where only a part of the work counts
+    reached: bool = True  # whether a race ended at its goal
+
+
+Work = Callable[[], Done]
+# A GPU needs many steps, or setting up would be the measurement.
+MORE_STEPS = 30 if torch.cuda.is_available() else 1
+
+
+def source_of(dataset: str) -> str | None:
+    source: str | None = json.loads(os.environ["FSLBENCH_SPEED_SOURCES"]).get(dataset)
+    return source
 
 
 def fitter(method: str, dataset: str, precision: str = "float32", **arguments: Any) -> Fitter:
-    source = json.loads(os.environ["FSLBENCH_SPEED_SOURCES"]).get(dataset)
-    chosen = {"source": source, "protocol": {"precision": precision}} | arguments
+    chosen = {"source": source_of(dataset), "protocol": {"precision": precision}} | arguments
     return Experiment(make_request(method=method, dataset=dataset, **chosen)).fitter
 
 
@@ -34,10 +50,10 @@ def our_evaluation(fitted: Fitter, count: int, embed_first: bool = False) -> Wor
     part, shape = fitted.benchmark.scored, fitted.benchmark.shape
     features = fitted.embedder.whole(part) if embed_first else None
 
-    def work() -> tuple[int, str]:
+    def work() -> Done:
         episodes = sample(part, shape, count, stream("speed"))
         inputs = features or fitted.embedder.for_episodes(part, episodes)
-        return count, f"{evaluate(fitted.method, inputs, episodes).mean():.1f}%"
+        return Done(count, f"{evaluate(fitted.method, inputs, episodes).mean():.1f}%")
 
     return work
 
@@ -52,26 +68,30 @@ def our_training(fitted: Fitter, units_per_step: int) -> Work:
     (stage,), method, data = fitted.stages, fitted.method, training_data(fitted)
     start = snapshot(method)
 
-    def work() -> tuple[int, str]:
+    def work() -> Done:
         restore(method, start)
         with TemporaryDirectory() as folder:
             history = Loop(stage, method, data, None, 0, Path(folder) / "0.checkpoint").run()
-        return stage.steps * units_per_step, f"loss {history.points[-1].loss:.2f}"
+        return Done(stage.steps * units_per_step, f"loss {history.points[-1].loss:.2f}")
 
     return work
 
 
 def plain_network(backbone: Any, *ending: nn.Module) -> nn.Sequential:
-    """A four-block backbone as its papers write it, with a copy of our weights."""
-    layers: list[nn.Module] = []
-    for block in backbone.network[:4]:
-        ours = block.conv
-        conv = nn.Conv2d(ours.in_channels, ours.out_channels, 3, ours.stride, 1, bias=False)
-        norm = nn.BatchNorm2d(ours.out_channels)
-        conv.load_state_dict(ours.state_dict())
-        norm.load_state_dict(block.norm.state_dict())
-        layers += [conv, norm, nn.ReLU(inplace=True), *[nn.MaxPool2d(2)] * block.pooled]
-    return nn.Sequential(*layers, *ending).to(backbone.network[0].conv.weight.device)
+    """One of our backbones as its papers write it, with a copy of our weights."""
+
+    def plain(module: nn.Module) -> nn.Module:
+        if not isinstance(module, ConvBlock):
+            for name, child in module.named_children():
+                setattr(module, name, plain(child))
+            return module
+        norm = nn.BatchNorm2d(module.conv.out_channels)
+        norm.load_state_dict(module.norm.state_dict())
+        pool = [nn.MaxPool2d(2)] * module.pooled
+        return nn.Sequential(module.conv, norm, nn.ReLU(inplace=True), *pool)
+
+    network = nn.Sequential(plain(copy.deepcopy(backbone.network)), *ending).train()
+    return network.to(next(backbone.parameters()).device, memory_format=torch.contiguous_format)
 
 
 class InMemory(torch.utils.data.Dataset[tuple[Tensor, int]]):
@@ -102,9 +122,9 @@ def easyfsl_loader(dataset: Any, shape: Any, count: int) -> Any:
     return torch.utils.data.DataLoader(dataset, batch_sampler=sampler, collate_fn=collate)
 
 
-def easyfsl_evaluation(fitted: Fitter, model: Any, dataset: Any, count: int) -> tuple[int, str]:
+def easyfsl_evaluation(fitted: Fitter, model: Any, dataset: Any, count: int) -> Done:
     from easyfsl.utils import evaluate
 
     loader = easyfsl_loader(dataset, fitted.benchmark.shape, count)
     accuracy = evaluate(model, loader, device=str(fitted.device), use_tqdm=False)
-    return count, f"{100 * accuracy:.1f}%"
+    return Done(count, f"{100 * accuracy:.1f}%")

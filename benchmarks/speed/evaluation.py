@@ -4,7 +4,7 @@ from torch import nn
 from torch.utils.data import DataLoader
 
 from benchmarks.speed import common
-from benchmarks.speed.common import Work
+from benchmarks.speed.common import Done, Work
 from fslbench.engine.fitting import Fitter
 
 EPISODES = 600
@@ -39,7 +39,7 @@ def easyfsl_with_cache() -> Work:
     network = common.plain_network(fitted.method.backbone, nn.Flatten()).eval()
     images = common.InMemory(fitted, fitted.benchmark.scored)
 
-    def work() -> tuple[int, str]:
+    def work() -> Done:
         table = predict_embeddings(DataLoader(images, 128), network, device=str(fitted.device))
         features = FeaturesDataset.from_dataframe(table)
         return common.easyfsl_evaluation(fitted, PrototypicalNetworks(), features, EPISODES)

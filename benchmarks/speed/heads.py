@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from benchmarks.speed import common
-from benchmarks.speed.common import Work
+from benchmarks.speed.common import Done, Work
 from fslbench.data.episodes import sample, stream
 from fslbench.engine.fitting import Fitter
 from fslbench.tensors.inputs import Features, make_task
@@ -80,18 +80,18 @@ def peer_d2gan() -> Work:
     episodes = sample(fitted.benchmark.scored, fitted.benchmark.shape, 100, stream("speed"))
 
     @torch.no_grad()
-    def work() -> tuple[int, str]:
+    def work() -> Done:
         right = []
         for index in range(len(episodes)):
             task = make_task(features, episodes[index : index + 1])
             prototypes = task.class_means()[0].repeat_interleave(fakes, 0) / method.size
             noise = torch.randn(len(prototypes), method.generator.noise, device=fitted.device)
-            made = method.generator(prototypes, noise, True) * method.size
+            made = method.generator(prototypes, noise, method.floor) * method.size
             points = method.normalised(torch.cat([task.support[0], made])).cpu().numpy()
             labels = np.r_[episodes.labels[index], np.arange(task.ways).repeat(fakes)]
             classifier = LogisticRegression(C=1 / (method.options.penalty * len(labels)))
             answers = classifier.fit(points, labels).predict(method.normalised(task.query[0]).cpu())
             right.append(answers == episodes.query_labels[index])
-        return len(episodes), f"{100 * np.mean(right):.1f}%"
+        return Done(len(episodes), f"{100 * np.mean(right):.1f}%")
 
     return work

@@ -8,10 +8,10 @@ from torch import nn
 from torch.nn.functional import cross_entropy
 
 from benchmarks.speed import common
-from benchmarks.speed.common import Work
+from benchmarks.speed.common import Done, Work
 from fslbench.engine.fitting import Fitter
 
-STEPS = 5
+STEPS = 5 * common.MORE_STEPS
 SETTINGS = {
     "omniglot": {"tasks": 32, "inner_steps": 1, "train_shots": 1, "train_queries": 1},
     "cifar100": {"tasks": 4, "inner_steps": 5, "train_shots": 5, "train_queries": 5},
@@ -31,7 +31,7 @@ def _peer(dataset: str, *pooling: nn.Module) -> Work:
     batches: Any = list(fitted.stages[0].feed.draw(common.training_data(fitted), 0, 0, STEPS))
     options = method.options
 
-    def work() -> tuple[int, str]:
+    def work() -> Done:
         head = copy.deepcopy(method.network.head)
         network = common.plain_network(method.backbone, *pooling, nn.Flatten(), head)
         maml = learn2learn.algorithms.MAML(network, options.train_ways * options.inner_lr)
@@ -46,7 +46,7 @@ def _peer(dataset: str, *pooling: nn.Module) -> Work:
                 torch.autograd.backward(loss / options.tasks)
                 total += loss.item()
             optimizer.step()
-        return STEPS * options.tasks, f"loss {total / (STEPS * options.tasks):.2f}"
+        return Done(STEPS * options.tasks, f"loss {total / (STEPS * options.tasks):.2f}")
 
     return work
 

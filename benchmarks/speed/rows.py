@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 class Row(NamedTuple):
     title: str
-    unit: str
+    unit: str | None  # None for a race, which is timed once
     target: int
     ours: str
     peer: str
@@ -14,7 +14,7 @@ class Row(NamedTuple):
 
 EVALUATION = "Evaluate ProtoNet, Conv4, mini-ImageNet, 5-shot"
 ROWS = {
-    "images": Row(EVALUATION, "episodes", 20, "evaluation.ours", "evaluation.easyfsl"),
+    "images": Row(EVALUATION, "episodes", 15, "evaluation.ours", "evaluation.easyfsl"),
     "feature-cache": Row(
         "The same",
         "episodes",
@@ -31,12 +31,12 @@ ROWS = {
         "Fine-tuning, 200 steps", "episodes", 20, "heads.finetune", "heads.peer_finetune"
     ),
     "train-84": Row(
-        "Train ProtoNet, 84 px", "images", 3, "training.photos", "training.peer_photos"
+        "Train ProtoNet, 84 px", "images", 2, "training.photos", "training.peer_photos"
     ),
     "train-28": Row(
         "Train ProtoNet, Omniglot",
         "images",
-        3,
+        2,
         "training.characters",
         "training.peer_characters",
         "plain PyTorch",
@@ -56,6 +56,40 @@ ROWS = {
         "maml.photos",
         "maml.peer_photos",
         "learn2learn",
+    ),
+    "race-pretraining": Row(
+        "Pretrain `small` to 65%, CIFAR-FS, 5-shot",
+        None,
+        5,
+        "races.pretraining",
+        "races.peer_pretraining",
+    ),
+    "race-protonet": Row(
+        "Train ProtoNet to 58%, CIFAR-FS, 5-shot", None, 5, "races.protonet", "races.peer_protonet"
+    ),
+    "race-maml": Row(
+        "Train MAML to 90%, Omniglot, 1-shot",
+        None,
+        5,
+        "races.maml",
+        "races.peer_maml",
+        "learn2learn",
+    ),
+    "frozen-resnet": Row(
+        "Embed files, ResNet-18, 224 px",
+        "images",
+        2,
+        "frozen.resnet",
+        "frozen.plain_resnet",
+        "a timm loop",
+    ),
+    "frozen-vit": Row(
+        "Embed files, DINOv2 ViT-S/14, 224 px",
+        "images",
+        2,
+        "frozen.vit",
+        "frozen.plain_vit",
+        "a timm loop",
     ),
     "d2gan": Row(
         "D²GAN test stage, 300 fakes a class",

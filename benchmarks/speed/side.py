@@ -10,9 +10,8 @@ from importlib import import_module
 from fslbench.process import tune_allocator
 
 
-def main(name: str, tuned: bool) -> None:
-    if tuned:
-        tune_allocator()
+def main(name: str) -> None:
+    tune_allocator()  # The peer gets the command line's settings too.
     module, function = name.split(".")
     with redirect_stdout(sys.stderr):
         work = getattr(import_module(f"benchmarks.speed.{module}"), function)()
@@ -20,11 +19,11 @@ def main(name: str, tuned: bool) -> None:
     for _ in sys.stdin:
         started = time.perf_counter()
         with redirect_stdout(sys.stderr):
-            units, result = work()
-        rate = units / (time.perf_counter() - started)
+            done = work()
+        rate = done.units / (done.seconds or time.perf_counter() - started)
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss  # kB on Linux, bytes on macOS
         megabytes = peak // (2**20 if sys.platform == "darwin" else 2**10)
-        print(json.dumps({"rate": rate, "result": result, "megabytes": megabytes}), flush=True)
+        print(json.dumps(done._asdict() | {"rate": rate, "megabytes": megabytes}), flush=True)
 
 
-main(sys.argv[1], sys.argv[2] == "True")
+main(sys.argv[1])

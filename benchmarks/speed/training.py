@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from benchmarks.speed import common
-from benchmarks.speed.common import Work
+from benchmarks.speed.common import Done, Work
 from fslbench.engine.fitting import Fitter
 
-STEPS = 10
+STEPS = 10 * common.MORE_STEPS
 PHOTOS = {"train_ways": 5, "train_shots": 5, "train_queries": 15}
 CHARACTERS = {"train_ways": 60, "train_shots": 1, "train_queries": 5}
 
@@ -46,7 +46,7 @@ def peer_photos() -> Work:
     dataset = common.InMemory(fitted, fitted.benchmark.train.first(100))
     loader = common.easyfsl_loader(dataset, fitted.stages[0].feed, STEPS)
 
-    def work() -> tuple[int, str]:
+    def work() -> Done:
         model = PrototypicalNetworks(common.plain_network(fitted.method.backbone, nn.Flatten()))
 
         def loss(episode: Any) -> Tensor:
@@ -55,7 +55,7 @@ def peer_photos() -> Work:
             # EasyFSL gives the distance. The paper, and so our loss, uses its square.
             return nn.functional.cross_entropy(-model(query).square(), answers)
 
-        return STEPS * images, _train(model, map(loss, loader))
+        return Done(STEPS * images, _train(model, map(loss, loader)))
 
     return work
 
@@ -64,7 +64,7 @@ def peer_characters() -> Work:
     fitted, images = _untrained("omniglot", CHARACTERS)
     tasks = list(fitted.stages[0].feed.draw(common.training_data(fitted), 0, 0, STEPS))
 
-    def work() -> tuple[int, str]:
+    def work() -> Done:
         network = common.plain_network(fitted.method.backbone, nn.Flatten())
 
         def loss(task: Any) -> Tensor:
@@ -73,6 +73,6 @@ def peer_characters() -> Work:
             logits = -torch.cdist(query, support).square()
             return nn.functional.cross_entropy(logits, task.query_labels[0])
 
-        return STEPS * images, _train(network, map(loss, tasks))
+        return Done(STEPS * images, _train(network, map(loss, tasks)))
 
     return work

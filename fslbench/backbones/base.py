@@ -18,6 +18,8 @@ class Backbone(nn.Module):
     outside_data: ClassVar[bool] = False  # whether tables mark it as having seen other images
     input_files: ClassVar[Sequence[Path | str]] = ()  # what it reads, such as a checkpoint
     weights_id: ClassVar[str] = ""  # names pretrained weights that come from no local file
+    any_size: ClassVar[bool] = False  # whether it also takes images of half the size
+    replayable: ClassVar[bool] = False  # as on a `Method`
     # The input that it expects. None leaves the choice to the dataset.
     image_size: ClassVar[int | None] = None
     channels: ClassVar[int | None] = None
@@ -38,6 +40,8 @@ class Backbone(nn.Module):
 
     def __init_subclass__(cls) -> None:
         remember_source(cls)
+        for promise in ("any_size", "replayable"):  # A subclass may break them.
+            setattr(cls, promise, vars(cls).get(promise, False))
 
     def build(self, channels: int, size: int) -> nn.Module:
         """A module from images to maps [count, c, h, w], or to features [count, width]."""
@@ -48,7 +52,7 @@ class Backbone(nn.Module):
         return maps.permute(0, 2, 3, 1).mean((1, 2))  # Its gradient stays channels-last.
 
     def maps(self, images: Tensor) -> Tensor:
-        """float32 [count, c, h, w]. Only training may compute them in bfloat16."""
+        """float32 [count, c, h, w]. Training may compute them in bfloat16."""
         mixed = self.mixed_precision and self.training
         with torch.autocast(images.device.type, torch.bfloat16, enabled=mixed):
             maps: Tensor = self.network(images)
@@ -60,6 +64,10 @@ class Backbone(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         return self.features(images)
+
+    @property
+    def embeds_in_bfloat16(self) -> bool:
+        return False
 
     def train(self, mode: bool = True) -> "Backbone":
         return super().train(mode and not self.frozen)

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from fslbench.backbones import winograd
+
 Moments = tuple[Tensor, Tensor]  # each channel's mean and variance
 FEW_CHANNELS = 3
 LARGEST_UNSTRIDED_IMAGE = 48
@@ -57,8 +59,9 @@ class ConvBlock(nn.Module):
 
     def forward(self, maps: Tensor) -> Tensor:
         conv = self.conv
-        if self.norm.measures and conv.in_channels > FEW_CHANNELS:
-            maps = self.norm(conv(maps))
+        if self.norm.measures and (conv.in_channels > FEW_CHANNELS or not maps.is_cpu):
+            quick = self.training and winograd.pays(conv, maps)
+            maps = self.norm(winograd.convolve(maps, conv.weight) if quick else conv(maps))
         else:
             scale, shift = self.norm.scale_and_shift(partial(self._output_moments, maps))
             weight = _channels_last(conv.weight * scale[:, None, None, None])
@@ -66,7 +69,10 @@ class ConvBlock(nn.Module):
         return (functional.max_pool2d(maps, 2) if self.pooled else maps).relu_()
 
     def _output_moments(self, images: Tensor) -> Moments:
-        """The convolution is linear, so its moments follow from those of its few inputs."""
+        """The convolution is linear, so its moments follow from those of its few inputs.
+
+        That spares a CPU passes over the largest maps. A GPU would only get more kernels.
+        """
         conv = self.conv
         with torch.autocast(images.device.type, enabled=False):
             side, step = conv.kernel_size[0], conv.stride[0]

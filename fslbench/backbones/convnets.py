@@ -20,6 +20,7 @@ class Conv4(Backbone):
     """Four pooled blocks of 64 maps, flattened (Vinyals et al. 2016)."""
 
     name = "conv4"
+    replayable = True
 
     def build(self, channels: int, size: int) -> nn.Module:
         return nn.Sequential(
@@ -34,6 +35,7 @@ class Small(Backbone):
     """Seven layers and 512 features, sized for pretraining on a CPU in minutes."""
 
     name = "small"
+    any_size = replayable = True
     maps_at_first = 32
 
     def build(self, channels: int, size: int) -> nn.Module:
@@ -53,6 +55,7 @@ class Wide(Small):
     """`small` at twice the width, with 1,024 features."""
 
     name = "wide"
+    any_size = replayable = True
     maps_at_first = 64
 
 
@@ -60,6 +63,7 @@ class Deep(Backbone):
     """Eight layers and 768 features, with most of the work on small maps. It suits 84 px."""
 
     name = "deep"
+    any_size = replayable = True
 
     def build(self, channels: int, size: int) -> nn.Module:
         return nn.Sequential(

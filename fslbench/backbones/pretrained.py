@@ -5,7 +5,7 @@ import os
 from functools import cache
 from typing import Any, ClassVar
 
-from torch import nn
+from torch import Tensor, nn
 
 from fslbench.backbones.base import Backbone
 from fslbench.data.download import is_offline
@@ -28,7 +28,15 @@ class Timm(Backbone):
         if size != self.image_size and hasattr(model, "set_input_size"):
             model.set_input_size(img_size=(size, size))  # Transformers learn their positions.
         network: nn.Module = model
-        return network
+        # Autocast would convert the activations back and forth at every layer.
+        return network.bfloat16() if self.mixed_precision else network
+
+    def maps(self, images: Tensor) -> Tensor:
+        return super().maps(images.bfloat16() if self.mixed_precision else images).float()
+
+    @property
+    def embeds_in_bfloat16(self) -> bool:
+        return self.mixed_precision
 
 
 def find_backbone(name: str, registry: Registry) -> type[Backbone]:

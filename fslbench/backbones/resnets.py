@@ -38,6 +38,7 @@ class ResNet12(Backbone):
     """Four residual blocks of 64, 160, 320 and 640 maps (Lee et al. 2019, without DropBlock)."""
 
     name = "resnet12"
+    any_size = replayable = True
 
     def build(self, channels: int, size: int) -> nn.Module:
         return nn.Sequential(*(_Block(*pair) for pair in pairwise((channels, 64, 160, 320, 640))))
@@ -47,6 +48,7 @@ class ResNet18(Backbone):
     """torchvision's ResNet-18, trained from scratch, at 224 px."""
 
     name = "resnet18"
+    any_size = replayable = True
     image_size = 224
 
     def build(self, channels: int, size: int) -> nn.Module:

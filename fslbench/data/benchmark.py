@@ -16,12 +16,17 @@ from fslbench.specs.spec import AUTOMATIC
 from fslbench.support.console import say
 from fslbench.support.errors import UserError, counted
 from fslbench.support.fingerprint import digest
+from fslbench.support.memo import shared
 from fslbench.support.memory import available_memory, gigabytes
 
 if TYPE_CHECKING:
     from fslbench.backbones.base import Backbone
 
 BYTES_PER_PLACE = 100  # for an image in an episode, while episodes are drawn and scores added up
+ASKED_OF_DATA = (
+    *("dataset", "source", "split", "plugins"),
+    *("ways", "shots", "queries", "episodes", "on", "protocol"),
+)
 
 
 class Benchmark:
@@ -55,6 +60,14 @@ class Benchmark:
         same_dataset = self.target.dataset.name == dataset.name
         refuse_seen_classes(self.scored, seen, same_dataset, protocol.namesakes)
 
+    @classmethod
+    def of(
+        cls, request: Request, registry: Registry, backbone: "type[Backbone] | None"
+    ) -> "Benchmark":
+        """One for all the runs of a sweep that differ only in their method."""
+        key = tuple(getattr(request, name) for name in ASKED_OF_DATA), backbone
+        return shared("benchmarks", key, lambda: cls(request, registry, backbone))
+
     @cached_property
     def episodes(self) -> Episodes:
         request, random = self.request, stream("episodes", self.request.on)
@@ -66,12 +79,16 @@ class Benchmark:
             say(f"The images last for {counted(len(episodes), 'episode')} that reuse none.")
         return episodes
 
-    @property
+    @cached_property
+    def episodes_id(self) -> str:
+        return self.episodes.fingerprint(self.scored)
+
+    @cached_property
     def preprocessing_id(self) -> str:
         """Of what was asked for. How the copy was stored and scaled follows from its pixels."""
         return digest({k: v for k, v in asdict(self.preprocessing).items() if k != "pixel_range"})
 
-    @property
+    @cached_property
     def training_id(self) -> str:
         """A hash of all the data that training sees. No test image is part of it."""
         parts = [part.fingerprint for part in (self.train, self.val, self.unlabelled) if part]

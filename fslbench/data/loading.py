@@ -25,6 +25,7 @@ from fslbench.support.console import warn
 from fslbench.support.errors import UserError, blaming, counted, listed, unknown
 from fslbench.support.files import replacing
 from fslbench.support.fingerprint import digest
+from fslbench.support.memo import shared
 
 if TYPE_CHECKING:
     from fslbench.backbones.base import Backbone
@@ -116,8 +117,17 @@ def preprocessing_for(
 def load(
     dataset: Dataset, source: Path | None, split: str | Path | None, preprocessing: Preprocessing
 ) -> Data:
-    chosen = chosen_split(dataset, split)
     source = source and source.expanduser().absolute()
+    if isinstance(dataset, OwnPairs):
+        return _load(dataset, source, split, preprocessing)
+    key = type(dataset), _place(dataset, source), split, preprocessing
+    return shared("data", key, lambda: _load(dataset, source, split, preprocessing))
+
+
+def _load(
+    dataset: Dataset, source: Path | None, split: str | Path | None, preprocessing: Preprocessing
+) -> Data:
+    chosen = chosen_split(dataset, split)
     with blaming(f"Reading the dataset {dataset.name}"):
         place = None if isinstance(dataset, OwnPairs) else _place(dataset, source)
         store = open_store(_listing(dataset, source), type(dataset), preprocessing, place)

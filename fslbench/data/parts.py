@@ -37,10 +37,15 @@ class Part:
     def __len__(self) -> int:
         return len(self.rows)
 
-    @property
+    @cached_property
     def identities(self) -> np.ndarray:
         """For each position, a hash of the source pixels and their turn."""
         return np.asarray(self.store.identities[self.rows] ^ self.turns.astype("<u8"))
+
+    @cached_property
+    def views(self) -> np.ndarray:
+        """The identities, told apart by any box that was cut out."""
+        return np.asarray(self.identities ^ (self.store.boxes[self.rows].astype("<u8") << 2))
 
     @cached_property
     def fingerprint(self) -> str:

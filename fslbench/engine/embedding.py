@@ -13,20 +13,21 @@ from fslbench.backbones.base import Backbone
 from fslbench.data.decoding import Preprocessing
 from fslbench.data.episodes import Episodes
 from fslbench.data.parts import Part
+from fslbench.engine.feature_cache import Batches, cached_features
 from fslbench.methods.blueprint import Blueprint
 from fslbench.methods.feature_method import FeatureMethod, plain_features
 from fslbench.methods.method import Method, overrides
-from fslbench.support.cache import cached_folder
 from fslbench.support.console import progress
 from fslbench.support.errors import UserError
 from fslbench.support.fingerprint import PROTOCOL_VERSION, digest
+from fslbench.support.memo import shared
 from fslbench.tensors.devices import seeded, to_device
 from fslbench.tensors.inputs import Features, Images, Inputs
-from fslbench.tensors.weights import read_tensors, same_weights, weights_digest, write_tensors
+from fslbench.tensors.weights import same_weights, weights_digest
 
 # A CPU is fastest while activations stay in its cache; a GPU needs work enough to fill it.
 PIXELS_PER_BATCH = {"cpu": 2**16, "cuda": 2**22, "mps": 2**20}
-FEATURES = "features.safetensors"
+Embed = Callable[[Tensor], Tensor]
 
 
 class SharedFeatures:
@@ -34,35 +35,60 @@ class SharedFeatures:
 
     def __init__(self, blueprint: Blueprint, device: torch.device) -> None:
         self._blueprint, self._device = blueprint, device
+        self._samples: dict[tuple[str, int], Tensor] = {}
+        self.probed = False  # whether an image's features are known not to depend on its batch
 
     @torch.no_grad()
-    def serve(self, method: Method, images: Images) -> bool:
+    def serve(self, method: Method, part: Part, preprocessing: Preprocessing) -> bool:
         """Whether these are the features that the method itself would compute."""
         if not isinstance(method, FeatureMethod) or overrides(method, "embed", FeatureMethod):
             return False
-        image = images[np.zeros(1, np.int64)]
         return same_weights(method.backbone, self._backbone) and torch.equal(
-            method.eval().embed(image), plain_features(self._backbone, image, method.mirrors)
+            method.eval().backbone.features(Images.one(part, 0, preprocessing, self._device)),
+            self._sample(part, 0, preprocessing, mirror=False),
         )
 
-    def of(self, part: Part, preprocessing: Preprocessing, mirror: bool) -> Tensor:
+    def of(
+        self, part: Part, positions: np.ndarray, preprocessing: Preprocessing, mirror: bool
+    ) -> Tensor:
+        """[len(positions), width]. Other runs may be given the same tensor."""
+        key = self, self._key(part, preprocessing, mirror), part.views[positions].tobytes()
+        return shared("embedded", key, partial(self._of, part, positions, preprocessing, mirror))
+
+    def _of(
+        self, part: Part, positions: np.ndarray, preprocessing: Preprocessing, mirror: bool
+    ) -> Tensor:
         embed = partial(plain_features, self._backbone, mirror=mirror)
 
-        def compute(images: Part) -> Tensor:
-            with seeded("features"):
-                inputs = Images(images, preprocessing, self._device)
-                return embed_all(embed, inputs, np.arange(len(images)))
+        def compute(indices: np.ndarray) -> Batches:
+            images = Images(part, preprocessing, self._device)
+            return _batches(embed, images, positions[indices], whole=True)
 
-        inputs = [part.fingerprint, part.store.inputs.shape[1:], asdict(preprocessing), mirror]
-        key = digest(PROTOCOL_VERSION, inputs, self._blueprint.backbone_source_id, self.weights_id)
-        folder = cached_folder(
-            "features", key, lambda new: write_tensors(new / FEATURES, {"": compute(part)})
-        )
-        features = read_tensors(folder / FEATURES)[""].to(self._device)
-        # A backbone may hold state that no key can see.
-        first = compute(part.first(1, classes=1))[0]
-        agrees = torch.linalg.vector_norm(features[0] - first) <= 1e-3 * first.norm()
-        return features if agrees else compute(part)
+        key, names = self._key(part, preprocessing, mirror), part.views[positions]
+        with seeded("features"):
+            features = cached_features(key, names, compute).to(self._device)
+            # A backbone may hold state that no key can see.
+            first = self._sample(part, positions[0], preprocessing, mirror)
+            tolerance = 0.1 if self._backbone.embeds_in_bfloat16 else 1e-3
+            if (features[0] - first).norm() <= tolerance * first.norm():
+                return features
+            return torch.cat(list(compute(np.arange(len(positions)))))
+
+    @torch.no_grad()
+    def _sample(
+        self, part: Part, position: int, preprocessing: Preprocessing, mirror: bool
+    ) -> Tensor:
+        """One image's features, [1, width], computed in this process."""
+        key = self._key(part, preprocessing, mirror), int(part.views[position])
+        if key not in self._samples:
+            image = Images.one(part, position, preprocessing, self._device)
+            self._samples[key] = plain_features(self._backbone, image, mirror)
+        return self._samples[key]
+
+    def _key(self, part: Part, preprocessing: Preprocessing, mirror: bool) -> str:
+        stored = [part.store.inputs.shape[1:], part.store.pixel_range]
+        backbone = [self._blueprint.backbone_source_id, self.weights_id]
+        return digest(PROTOCOL_VERSION, stored, asdict(preprocessing), mirror, backbone)
 
     @cached_property
     def _backbone(self) -> Backbone:
@@ -87,6 +113,7 @@ class Embedder:
     ) -> None:
         self.method, self.preprocessing, self.device = method, preprocessing, device
         self._shared = shared
+        self.was_served = False  # whether the latest features were the shared ones
 
     def images(self, part: Part) -> Images:
         return Images(part, self.preprocessing, self.device)
@@ -95,54 +122,63 @@ class Embedder:
         """The method's features [len(positions), ...], in evaluation mode."""
         return embed_all(self.method.eval().embed, images, positions)
 
-    def for_episodes(self, part: Part, episodes: Episodes) -> Inputs:
-        return self._from_cache(part) or self.fresh(part, episodes)
-
-    def fresh(self, part: Part, episodes: Episodes) -> Inputs:
-        """Embed only the images that these episodes use, and cache nothing."""
+    def for_episodes(self, part: Part, episodes: Episodes, cached: bool = True) -> Inputs:
+        """Only the images that these episodes use are embedded."""
         if not overrides(self.method, "embed"):
             return self.images(part)
         used = np.zeros(len(part), bool)
         used[episodes.support] = used[episodes.query] = True
-        return Features(self.embed(self.images(part), np.flatnonzero(used)), used.cumsum() - 1)
+        return Features(self._features(part, np.flatnonzero(used), cached), used.cumsum() - 1)
+
+    def fresh(self, part: Part, episodes: Episodes) -> Inputs:
+        return self.for_episodes(part, episodes, cached=False)
 
     def whole(self, part: Part) -> Features:
-        return self._from_cache(part) or Features(
-            self.embed(self.images(part), np.arange(len(part)))
-        )
+        return Features(self._features(part, np.arange(len(part)), cached=True))
 
     def show_base(self, train: Part) -> None:
         """Let the method see the training classes' features, if it asks to."""
-        if not self.method.needs_base:
+        method = self.method
+        if not method.needs_base:
             return
         if not len(train):
-            raise UserError(f"{self.method.name} needs training classes, and this split has none.")
+            raise UserError(f"{method.name} needs training classes, and this split has none.")
+        train = train.first(method.base_images) if method.base_images else train
         features = self.whole(train).values
+        features = features.clone() if self.was_served else features  # The method may change them.
         with torch.no_grad():
-            self.method.observe_base(features, to_device(train.labels.copy(), self.device))
+            method.observe_base(features, to_device(train.labels.copy(), self.device))
 
-    def _from_cache(self, part: Part) -> Features | None:
-        method, shared = self.method, self._shared
-        if not shared or part.store.holds_features:
-            return None
-        if not shared.serve(method, self.images(part.first(1, classes=1))):
-            return None
-        return Features(shared.of(part, self.preprocessing, bool(method.mirrors)))
+    def _features(self, part: Part, positions: np.ndarray, cached: bool) -> Tensor:
+        cache = self._shared if cached and not part.store.holds_features else None
+        self.was_served = bool(cache and cache.serve(self.method, part, self.preprocessing))
+        if cache and self.was_served:
+            return cache.of(part, positions, self.preprocessing, bool(self.method.mirrors))
+        return self.embed(self.images(part), positions)
 
 
-@torch.no_grad()
-def embed_all(embed: Callable[[Tensor], Tensor], images: Inputs, positions: np.ndarray) -> Tensor:
+def embed_all(embed: Embed, images: Inputs, positions: np.ndarray) -> Tensor:
     """The features [len(positions), ...], batch by batch."""
+    features, done = torch.empty(0), 0
+    for batch in _batches(embed, images, positions):
+        if not done:
+            features = batch.new_empty(len(positions), *batch.shape[1:])
+        features[done : done + len(batch)] = batch
+        done += len(batch)
+    return features
+
+
+def _batches(embed: Embed, images: Inputs, positions: np.ndarray, whole: bool = False) -> Batches:
+    """With `whole`, the last batch is filled up: another size may round in another way."""
     size = max(8, PIXELS_PER_BATCH[images.device.type] // math.prod(images.shape[1:]))
-    features = torch.empty(0)
-    with progress("Embedding images", len(positions)) as advance:
+    title = f"Embedding images at {images.shape[-1]} px" if images.shape[1:] else "Embedding"
+    with progress(title, len(positions)) as advance:
         for start in range(0, len(positions), size):
-            batch = images[positions[start : start + size]]
-            embedded = embed(batch)
+            chosen = positions[start : start + size]
+            batch = images[np.resize(chosen, size) if whole else chosen]
+            with torch.no_grad():
+                embedded = embed(batch)
             if not isinstance(embedded, Tensor) or embedded.ndim < 2 or len(embedded) != len(batch):
                 raise UserError("A method's embed must return a tensor [images, ...].")
-            if start == 0:
-                features = embedded.new_empty(len(positions), *embedded.shape[1:])
-            features[start : start + size] = embedded
-            advance(len(batch))
-    return features
+            advance(len(chosen))
+            yield embedded[: len(chosen)]

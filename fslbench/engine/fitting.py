@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 import torch
+from torch import Tensor
 
 from fslbench.data.benchmark import Benchmark
 from fslbench.data.parts import Part
@@ -24,6 +25,7 @@ from fslbench.results.record import History
 from fslbench.support.cache import cached_folder, entry_path
 from fslbench.support.errors import blaming
 from fslbench.support.fingerprint import PROTOCOL_VERSION, checksum, digest
+from fslbench.support.memo import shared
 from fslbench.tensors.devices import seeded
 from fslbench.tensors.inputs import Inputs
 from fslbench.tensors.weights import WEIGHTS, load_weights, same_weights, save_weights, snapshot
@@ -46,7 +48,8 @@ class Fitter:
         pretraining: Blueprint | None = None,
     ) -> None:
         self.benchmark, self.device = benchmark, device
-        self.pretrainer = Fitter(pretraining, benchmark, device) if pretraining else None
+        self.pretrainer = _pretrainer(pretraining, benchmark, device) if pretraining else None
+        self.histories: list[History] | None = None  # once fitted
         self.entries: list[Path] = []  # the cache's folders of the stages that it went through
         self.backbone_id = self.weights_id = ""  # once fitted: the weights given, and the last
         self._start(blueprint)
@@ -67,22 +70,37 @@ class Fitter:
         return [*earlier, digest(self._key, earlier)] if self.stages else earlier
 
     @property
-    def precision(self) -> str:
-        """What the backbone trains in. It is part of the keys, so it holds for reused weights."""
+    def precisions(self) -> dict[str, str]:
+        """The backbone's. They are part of the keys, so they hold for reused work."""
+        backbone = getattr(self.method, "backbone", None)
+        embedding = "bfloat16" if backbone and backbone.embeds_in_bfloat16 else "float32"
+        return {"training_precision": self._precision, "embedding_precision": embedding}
+
+    @property
+    def _precision(self) -> str:
         backbone = getattr(self.method, "backbone", None)
         trains = backbone and not backbone.frozen and any(not s.on_features for s in self.stages)
         if backbone and trains and backbone.mixed_precision:
             return "bfloat16"
-        return self.pretrainer.precision if self.pretrainer else "float32"
+        return self.pretrainer._precision if self.pretrainer else "float32"
 
     def fit(self) -> list[History]:
+        if self.histories is None:
+            self.histories = self._fit()
+        return self.histories
+
+    @cached_property
+    def weights(self) -> dict[str, Tensor]:
+        """Of the backbone, once fitted."""
+        return snapshot(self.method.backbone)
+
+    def _fit(self) -> list[History]:
         histories = []
         if self.pretrainer:
             histories += self.pretrainer.fit()
             self.entries += self.pretrainer.entries
-            trained = self.pretrainer.method
-            weights, seed = snapshot(trained.backbone), trained.context.seed
-            self._start(replace(self.blueprint, pretrained=weights, backbone_seed=seed))
+            if self.blueprint.pretrained is None:
+                self._start(self.blueprint)
         given = self.pretrainer or (self.blueprint.backbone and self.blueprint.backbone.frozen)
         self.backbone_id = self.shared.weights_id if given else ""
         self.weights_id, folder = digest(self.backbone_id), None
@@ -111,7 +129,16 @@ class Fitter:
         return trainee.options if same_weights(trainee, self.method) else blueprint.options
 
     def _start(self, blueprint: Blueprint) -> None:
-        self.blueprint, self.shared = blueprint, SharedFeatures(blueprint, self.device)
+        pretrainer, context = self.pretrainer, blueprint.context
+        if pretrainer and pretrainer.histories is not None:
+            seed = pretrainer.method.context.seed
+            blueprint = replace(blueprint, pretrained=pretrainer.weights, backbone_seed=seed)
+        self.blueprint = blueprint
+        origin = pretrainer.weights_id if pretrainer else context.seed
+        key = blueprint.backbone_source_id, origin, context.shape, context.mixed_precision
+        make = partial(SharedFeatures, blueprint, self.device)
+        untrained = pretrainer and blueprint.pretrained is None
+        self.shared = make() if untrained else shared("features", (key, self.device), make)
         with self._blame():
             self.method, self.stages = self._instance(blueprint)
         self.embedder = self._embedder(self.method)
@@ -148,6 +175,11 @@ class Fitter:
         plugin = self.blueprint.method
         kind = "pretraining" if issubclass(plugin, Pretraining) else "method"
         return blaming(f"The {kind} {plugin.name}")
+
+
+def _pretrainer(blueprint: Blueprint, benchmark: Benchmark, device: torch.device) -> Fitter:
+    key = digest(blueprint.key, benchmark.training_id), device
+    return shared("pretrainings", key, partial(Fitter, blueprint, benchmark, device))
 
 
 def _checkpoint(key: str) -> Path:

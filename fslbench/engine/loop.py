@@ -10,12 +10,14 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from fslbench.engine.checkpoint import read_checkpoint, write_checkpoint
+from fslbench.engine.graphs import GRAPHS, Backward, Replayed
 from fslbench.engine.validation import clearly_better
 from fslbench.methods.feeds import TrainingData
-from fslbench.methods.stage import Stage
+from fslbench.methods.method import Method
+from fslbench.methods.stage import Stage, Update
 from fslbench.results.record import History, Point
 from fslbench.support.console import progress, say
 from fslbench.support.errors import UserError
@@ -34,7 +36,7 @@ class Loop:
     """Trains one stage, and leaves `method` with its last weights, or with clearly better ones."""
 
     stage: Stage
-    method: nn.Module
+    method: Method
     data: TrainingData
     validate: Callable[[], np.ndarray] | None  # each validation episode's accuracy
     seed: int
@@ -51,6 +53,7 @@ class Loop:
             for index, optimizer in enumerate(self._optimizers)
             for number, group in enumerate(optimizer.param_groups)
         ]
+        self._backwards = list(map(self._backward, stage.updates, self._optimizers))
         self._history = History(name=stage.name, steps=0, seconds=0, points=[])
         self._best = snapshot(self.method)
         self._best_scores: list[float] = []
@@ -61,6 +64,23 @@ class Loop:
         self._advance_to_end()
         restore(self.method, self._best)
         return self._history
+
+    def _backward(self, update: Update, optimizer: torch.optim.Optimizer) -> Backward:
+        parameters, device = update.parameters, self.data.inputs.device
+
+        def backward(draw: Any) -> Tensor:
+            loss = update.loss(draw)
+            optimizer.zero_grad()
+            torch.autograd.backward(loss, inputs=parameters)
+            if update.clip:
+                nn.utils.clip_grad_norm_(parameters, update.clip)
+            return loss.detach()
+
+        backbone = None if self.stage.on_features else getattr(self.method, "backbone", None)
+        replayable = self.method.replayable and (backbone is None or backbone.replayable)
+        if replayable and device.type in GRAPHS:
+            return Replayed(backward, parameters, device)
+        return backward
 
     def _advance_to_end(self) -> None:
         history, steps = self._history, self.stage.steps
@@ -86,21 +106,17 @@ class Loop:
         self._others.train()
         draws = sum(update.repeats for update in self.stage.updates)
         batches = self.stage.feed.draw(self.data, self.seed, steps[0] * draws, len(steps) * draws)
-        updates = [(update, update.parameters) for update in self.stage.updates]
+        updates = list(zip(self.stage.updates, self._backwards, self._optimizers, strict=True))
         losses = []
         for step in steps:
             factor = self.stage.schedule(step)
             for index, number, rate in self._groups:
                 self._optimizers[index].param_groups[number]["lr"] = rate * factor
-            for (update, parameters), optimizer in zip(updates, self._optimizers, strict=True):
+            for update, backward, optimizer in updates:
                 for _ in range(update.repeats):
-                    loss = update.loss(next(batches))
-                    optimizer.zero_grad()
-                    torch.autograd.backward(loss, inputs=parameters)
-                    if update.clip:
-                        nn.utils.clip_grad_norm_(parameters, update.clip)
+                    loss = backward(next(batches))
                     optimizer.step()
-            losses.append(loss.detach())
+            losses.append(loss)
         mean = torch.stack(losses).mean().item()
         if not math.isfinite(mean):
             self.checkpoint.unlink(missing_ok=True)

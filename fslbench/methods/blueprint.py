@@ -12,6 +12,7 @@ from fslbench.methods.method import Method
 from fslbench.methods.options import Context, Options
 from fslbench.support.errors import UserError
 from fslbench.support.fingerprint import content_digest, digest
+from fslbench.support.memo import shared
 from fslbench.support.sources import source_digest
 from fslbench.tensors.devices import seeded
 from fslbench.tensors.weights import equal_tensors, restore, tensors_digest
@@ -101,4 +102,4 @@ def _source_id(plugin: type[Method] | type[Backbone]) -> str:
             if not file.exists():
                 raise UserError(f"{file}, one of the input_files of {plugin.name}, does not exist.")
             contents.append(content_digest(file))
-    return digest(plugin.name, source_digest(plugin), contents)
+    return digest(plugin.name, shared("code", plugin, lambda: source_digest(plugin)), contents)

@@ -1,7 +1,7 @@
 """A base for methods that learn from episodes."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import torch
 from pydantic import Field
@@ -9,12 +9,17 @@ from torch import Tensor
 
 from fslbench.methods.feeds import Episodic
 from fslbench.methods.method import Method
+from fslbench.methods.muon import with_muon
 from fslbench.methods.options import Options, Recipes, Setting
 from fslbench.methods.stage import Stage, Update, schedule
 from fslbench.tensors.task import TrainingTask
 
+MUON_BOOST = 25
 
-class EpisodicOptions(Options):
+
+class StageOptions(Options):
+    """The options of a stage that trains on episodes."""
+
     steps: int = Field(1000, ge=0, description="Steps of episodic training")
     lr: float = Field(3e-3, gt=0, description="The highest learning rate")
     halve_every: int | None = Field(
@@ -32,12 +37,21 @@ class EpisodicOptions(Options):
         return Episodic(*shape, tasks=self.tasks, augment=self.augment, unlabelled=unlabelled)
 
 
+class EpisodicOptions(StageOptions):
+    optimizer: Literal["muon", "adam"] = Field(
+        "muon", description="muon (for hidden convolutions, with Adam for the rest) or adam"
+    )
+
+
 class EpisodicMethod(Method):
-    """Trains all its modules with Adam, on the cross-entropy of `classify`."""
+    """Trains all its modules on the cross-entropy of `classify`."""
 
     options: EpisodicOptions
     default_backbone: ClassVar[str | Mapping[str, str]] = "conv4"
-    recipes: ClassVar[Recipes] = {"smoke": {"steps": 5, "train_ways": 5, "train_queries": 2}}
+    recipes: ClassVar[Recipes] = {
+        "smoke": {"steps": 5, "train_ways": 5, "train_queries": 2},
+        "paper": {"optimizer": "adam"},
+    }
 
     def embed(self, images: Tensor) -> Tensor:
         return self.backbone.features(images)
@@ -47,7 +61,8 @@ class EpisodicMethod(Method):
 
     def optimizer(self, parameters: list[Any]) -> torch.optim.Optimizer:
         """For a list of parameters, or of torch's groups of them."""
-        return torch.optim.Adam(parameters, self.options.lr, fused=True)
+        adam = torch.optim.Adam(parameters, self.options.lr, fused=True)
+        return with_muon(adam, self, MUON_BOOST) if self.options.optimizer == "muon" else adam
 
     def stages(self) -> list[Stage]:
         options = self.options
@@ -56,7 +71,7 @@ class EpisodicMethod(Method):
         return [Stage("episodes", options.steps, options.feed(), [update], rate)]
 
 
-def episode_that_fits(options: EpisodicOptions, setting: Setting) -> dict[str, Any]:
+def episode_that_fits(options: StageOptions, setting: Setting) -> dict[str, Any]:
     """A recipe's training episode, cut down to the classes and images that there are."""
     shots = max(1, min(options.train_shots, setting.images_per_class - 1))
     return {

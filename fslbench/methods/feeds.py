@@ -1,11 +1,14 @@
 """What a stage is fed: episodes or batches. Each draw is a function of the seed and its number."""
 
+import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
+from typing import Any, TypeVar
 
 import numpy as np
 from torch import Tensor
+from torch.nn.functional import avg_pool2d
 
 from fslbench.data.episodes import Episodes, Shape, distinct, images_of, sample, stream
 from fslbench.data.parts import Part
@@ -14,6 +17,10 @@ from fslbench.support.errors import UserError
 from fslbench.tensors.devices import to_device
 from fslbench.tensors.inputs import Inputs, make_task
 from fslbench.tensors.task import Batch, TrainingTask
+
+# A GPU gathers and augments the images of several steps with the kernels of one.
+VALUES_DRAWN_AT_ONCE = {"cuda": 2**25}
+Draw = TypeVar("Draw", Batch, TrainingTask)
 
 
 @dataclass(frozen=True)
@@ -25,6 +32,10 @@ class TrainingData:
     characters: bool
     hidden: Part | None = None
     hidden_inputs: Inputs | None = None
+
+    def draws_at_once(self, images: int) -> int:
+        budget = VALUES_DRAWN_AT_ONCE.get(self.inputs.device.type, 0)
+        return max(1, budget // (images * math.prod(self.inputs.shape)))
 
     def augmented(self, inputs: Tensor, strength: float) -> Tensor:
         if not strength or len(self.inputs.shape) != 3:
@@ -57,18 +68,21 @@ class Episodic(Shape):
         change = partial(data.augmented, strength=self.augment)
         drawn = sample(data.part, self, count * self.tasks, random)
         same = data.hidden is None or data.hidden.classes == data.part.classes
-        for start in range(0, len(drawn), self.tasks):
-            episodes = drawn[start : start + self.tasks]
+        images = self.tasks * self.ways * (self.shots + self.queries + self.unlabelled)
+        at_once = self.tasks * data.draws_at_once(images)
+        for start in range(0, len(drawn), at_once):
+            episodes = drawn[start : start + at_once]
             unlabelled = None
             if self.unlabelled and data.hidden and data.hidden_inputs:
                 positions = self._unlabelled(data.hidden, episodes, same, random)
                 unlabelled = change(data.hidden_inputs[positions])
-            yield TrainingTask(
-                **vars(make_task(data.inputs, episodes, change)),
+            tasks = TrainingTask(
+                **vars(make_task(data.inputs, episodes, change)) | {"seeds": None},
                 query_labels=to_device(episodes.query_labels, data.inputs.device),
                 unlabelled=unlabelled,
                 unlabelled_classes="same" if same else "other",
             )
+            yield from _divided(tasks, len(episodes) // self.tasks)
 
     def _unlabelled(
         self, hidden: Part, episodes: Episodes, same: bool, random: np.random.Generator
@@ -90,6 +104,7 @@ class Batches:
     unlabelled: int = 0  # images per batch, where the protocol hides labels
     # This share of a batch is rotated by k = 1 to 3 right angles; its labels rise by k * classes.
     turned: float = 0.0
+    halved: int = 0  # so many first batches have half the width and height
 
     def check_data(self, part: Part, hidden: Part | None) -> None:
         _check_classes(part)
@@ -98,22 +113,40 @@ class Batches:
 
     def draw(self, data: TrainingData, seed: int, first: int, count: int) -> Iterator[Batch]:
         images, random = len(data.part), stream("training", seed, first)
-        for number in range(first, first + count):
-            epochs, places = np.divmod(number * self.size + np.arange(self.size), images)
+        at_once = data.draws_at_once(self.size + self.unlabelled)
+        for start in range(first, first + count, at_once):
+            draws = min(at_once, first + count - start)
+            epochs, places = np.divmod(start * self.size + np.arange(draws * self.size), images)
             positions = np.concatenate(
                 [_order(seed, int(e), images)[places[epochs == e]] for e in np.unique(epochs)]
             )
             unlabelled = None
             if self.unlabelled and data.hidden and data.hidden_inputs:
-                chosen = random.integers(len(data.hidden), size=self.unlabelled)
+                chosen = random.integers(len(data.hidden), size=draws * self.unlabelled)
                 unlabelled = data.augmented(data.hidden_inputs[chosen], self.augment)
             inputs = data.augmented(data.inputs[positions], self.augment)
             labels = to_device(data.part.labels[positions], data.inputs.device)
-            for rotation in range(1, 4) if self.turned else ():
-                chosen_rows = slice(rotation - 1, round(self.turned * self.size), 3)
-                inputs[chosen_rows] = inputs[chosen_rows].rot90(rotation, (2, 3))
-                labels[chosen_rows] += rotation * len(data.part.classes)
-            yield Batch(inputs, labels, unlabelled)
+            for number, batch in enumerate(
+                _divided(Batch(inputs, labels, unlabelled), draws), start
+            ):
+                self._rotate(batch, len(data.part.classes))
+                small = number < self.halved
+                yield replace(batch, inputs=avg_pool2d(batch.inputs, 2)) if small else batch
+
+    def _rotate(self, batch: Batch, classes: int) -> None:
+        for rotation in range(1, 4) if self.turned else ():
+            rows = slice(rotation - 1, round(self.turned * self.size), 3)
+            batch.inputs[rows] = batch.inputs[rows].rot90(rotation, (2, 3))
+            batch.labels[rows] += rotation * classes
+
+
+def _divided(draws: Draw, count: int) -> Iterator[Draw]:
+    """Several draws that were made as one, each by itself."""
+    pieces: dict[str, Any] = {
+        name: value.chunk(count) for name, value in vars(draws).items() if isinstance(value, Tensor)
+    }
+    for index in range(count):
+        yield replace(draws, **{name: each[index] for name, each in pieces.items()})
 
 
 def _check_classes(part: Part) -> None:

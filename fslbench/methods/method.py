@@ -53,6 +53,9 @@ class Method(nn.Module):
     takes_features: ClassVar[bool] = True  # whether it works without seeing or training on pixels
     episodes_at_once: int | None = None  # a limit for methods that need much memory
     transductive: bool = False  # whether a query's logits depend on the other queries
+    # Whether every step of training runs the same operations, and never reads a tensor's value in
+    # Python. A GPU then replays it from a CUDA graph. Each subclass must say so again.
+    replayable: ClassVar[bool] = False
     backbone: Backbone
 
     def __init__(self, options: Options, context: Context, backbone: Backbone | None) -> None:
@@ -67,6 +70,7 @@ class Method(nn.Module):
     def __init_subclass__(cls) -> None:
         remember_source(cls)
         cls.citation = vars(cls).get("citation")  # A variant is not the paper's method.
+        cls.replayable = vars(cls).get("replayable", False)
 
     def build(self) -> None:
         """Create any modules besides `self.backbone`."""
@@ -97,6 +101,11 @@ class Method(nn.Module):
     @classmethod
     def missing(cls) -> str | None:
         """What must be installed before the method can run, and how."""
+        return None
+
+    @property
+    def base_images(self) -> int | None:
+        """How many images of each training class `observe_base` needs. None is all."""
         return None
 
     @property

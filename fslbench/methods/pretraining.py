@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from fslbench.methods.feeds import Batches
 from fslbench.methods.method import Method
+from fslbench.methods.muon import with_muon
 from fslbench.methods.options import Options, Recipes, Setting
 from fslbench.methods.stage import Stage, Update, schedule
 from fslbench.tensors.distances import cosines
@@ -15,14 +16,17 @@ from fslbench.tensors.task import Batch, Task
 
 PREFIX = "pretrain_"
 USUAL_BATCH = 128
+MUON_BOOST = 0.6
 
 
 class PretrainingOptions(Options):
     """Users set these with the prefix: `--set pretrain_steps=500`."""
 
-    steps: int = Field(6000, ge=0, description="Steps of pretraining")
+    steps: int = Field(2400, ge=0, description="Steps of pretraining")
     batch: int = Field(USUAL_BATCH, ge=2, description="Images in one step")
-    optimizer: Literal["sgd", "adam"] = Field("sgd", description="sgd (Nesterov, 0.9) or adam")
+    optimizer: Literal["muon", "sgd", "adam"] = Field(
+        "muon", description="muon (for hidden convolutions, with sgd for the rest), sgd or adam"
+    )
     lr: float = Field(0.2, gt=0, description="The highest learning rate")
     halve_every: int | None = Field(
         None, gt=0, description="Steps between halvings of the rate; none: warm up, then fall to 0"
@@ -30,6 +34,9 @@ class PretrainingOptions(Options):
     weight_decay: float = Field(5e-4, ge=0, description="The L2 penalty on all weights")
     smoothing: float = Field(0.1, ge=0, lt=1, description="Label smoothing")
     augment: float = Field(1.0, ge=0, description="The strength of augmentation; 1 is moderate")
+    halved: float = Field(
+        0.0, ge=0, le=1, description="The first share of the steps, which see half-size images"
+    )
     turned: float = Field(
         0.0, ge=0, le=0.75, description="The share of a batch that is rotated, as further classes"
     )
@@ -43,8 +50,13 @@ def _epoch(setting: Setting) -> int:
 
 
 def _fast(setting: Setting) -> dict[str, Any]:
-    most_steps = 6000 if setting.shape[-1] <= 32 else 10_000
-    return {"steps": min(most_steps, (10 if setting.characters else 60) * _epoch(setting))}
+    most_steps = 2400 if setting.shape[-1] <= 32 else 4000
+    steps = min(most_steps, (10 if setting.characters else 60) * _epoch(setting))
+    if setting.characters:
+        return {"steps": steps}
+    # Strong augmentation repays its slower learning only where each image is seen often.
+    augment = 1 if steps > 20 * _epoch(setting) else 0.5
+    return {"steps": steps, "augment": augment, "halved": 0.3 * (setting.shape[-1] >= 32)}
 
 
 def _paper(setting: Setting) -> dict[str, Any]:
@@ -94,11 +106,13 @@ class Pretraining(Method):
         lr, decay = self.options.lr, self.options.weight_decay
         if self.options.optimizer == "adam":
             return torch.optim.Adam(parameters, lr, weight_decay=decay)
-        return torch.optim.SGD(parameters, lr, momentum=0.9, nesterov=True, weight_decay=decay)
+        sgd = torch.optim.SGD(parameters, lr, momentum=0.9, nesterov=True, weight_decay=decay)
+        return with_muon(sgd, self, MUON_BOOST) if self.options.optimizer == "muon" else sgd
 
     def stages(self) -> list[Stage]:
         options = self.options
-        feed = Batches(options.batch, options.augment, turned=options.turned)
+        halved = round(options.halved * options.steps) if self.backbone.any_size else 0
+        feed = Batches(options.batch, options.augment, turned=options.turned, halved=halved)
         update = Update(self, self.loss, self.optimizer)
         rate = schedule(options.steps, options.halve_every)
         return [Stage("pretraining", options.steps, feed, [update], rate)]

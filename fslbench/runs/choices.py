@@ -6,7 +6,7 @@ from typing import Any
 
 from fslbench.backbones.base import Backbone
 from fslbench.backbones.pretrained import find_backbone
-from fslbench.methods.episodic_method import EpisodicOptions, episode_that_fits
+from fslbench.methods.episodic_method import StageOptions, episode_that_fits
 from fslbench.methods.feature_method import FeatureMethod
 from fslbench.methods.method import Method
 from fslbench.methods.options import Options, Setting, layered, options_class
@@ -75,9 +75,9 @@ def recipe_values(
     if pretraining:
         values = _with_pretraining(values, method, pretraining, name, setting)
     own, theirs = split_options(method, pretraining, values)
-    if isinstance(own, EpisodicOptions):
+    if isinstance(own, StageOptions):
         values |= episode_that_fits(own, setting)
-    if isinstance(theirs, EpisodicOptions):
+    if isinstance(theirs, StageOptions):
         values |= prefixed(episode_that_fits(theirs, setting))
     return values
 

@@ -22,7 +22,7 @@ from fslbench.results.statistics import estimate, with_images
 from fslbench.runs.limits import check_memory
 from fslbench.runs.models import save_model
 from fslbench.runs.plan import Plan
-from fslbench.runs.rehearsal import rehearse
+from fslbench.runs.rehearsal import check_backbones, rehearse
 from fslbench.specs.request import Request
 from fslbench.support.console import warn
 from fslbench.support.errors import blaming
@@ -50,7 +50,8 @@ class Experiment:
         plan, fitter, seed = self.plan, self.fitter, self.plan.request.seed
         with blaming(f"The method {plan.method.name}"), seeded("run", seed), true_float32():
             check_memory(fitter)
-            if fitter.pretrainer or fitter.stages:
+            check_backbones(fitter)
+            if fitter.stages or (fitter.pretrainer and fitter.pretrainer.histories is None):
                 rehearse(fitter)
             stages = fitter.fit()
             model_id = save_model(fitter.method, plan.blueprint, plan.benchmark)
@@ -80,7 +81,7 @@ class Experiment:
             stages=stages,
             seconds={"training": sum(stage.seconds for stage in stages), **seconds},
             created=datetime.now(UTC),
-            hardware=describe_hardware(plan.device) | {"training_precision": fitter.precision},
+            hardware=describe_hardware(plan.device) | fitter.precisions,
             versions={
                 "fslbench": version("fslbench"),
                 "plugin": origins.get(plan.method, "not installed"),
@@ -94,10 +95,12 @@ class Experiment:
         """Which queries were answered rightly, if the method passes the probes, and the times."""
         method, embedder = self.fitter.method, self.fitter.embedder
         scored, episodes = self.plan.benchmark.scored, self.plan.benchmark.episodes
-        probe_embedding(method, embedder.images(scored), len(scored))
-        started = time.perf_counter()
+        started, features = time.perf_counter(), self.fitter.shared
         inputs = embedder.for_episodes(scored, episodes)
         seconds = {"embedding": time.perf_counter() - started}
+        if not (embedder.was_served and features.probed):
+            probe_embedding(method, embedder.images(scored), len(scored))
+            features.probed |= embedder.was_served
         first = make_task(
             inputs, episodes[:PROBED_EPISODES][: batch_size(method, inputs, episodes)]
         )

@@ -18,6 +18,7 @@ from fslbench.specs.request import Request
 from fslbench.specs.spec import AS_REQUESTED, Spec
 from fslbench.support.errors import UserError
 from fslbench.support.fingerprint import PROTOCOL_VERSION, digest
+from fslbench.support.memo import shared
 from fslbench.tensors.devices import choose_device, has_fast_bfloat16
 from fslbench.tensors.inputs import input_shape
 
@@ -26,7 +27,8 @@ class Plan:
     """Building one decodes the data and refuses what can't run. It builds no network."""
 
     def __init__(self, request: Request, to_run: bool = True) -> None:
-        self.request, self.registry = request, Registry(request.plugins)
+        self.request = request
+        self.registry = shared("plugins", request.plugins, lambda: Registry(request.plugins))
         self.method = choices.find_method(request, self.registry)
         self.device = choose_device(request.device)
         self.backbone = choices.method_backbone(self.method, request, self.registry)
@@ -34,7 +36,7 @@ class Plan:
         if to_run:
             choices.check_installed(self.method, pretraining)
         choices.split_options(self.method, pretraining, request.options)  # before any decoding
-        self.benchmark = Benchmark(request, self.registry, self.backbone)
+        self.benchmark = Benchmark.of(request, self.registry, self.backbone)
         if self.benchmark.data.store.holds_features and self.backbone:
             if request.backbone:
                 raise UserError("This dataset already holds features, so it takes no --backbone.")
@@ -91,7 +93,7 @@ class Plan:
             image_size=None if data.store.holds_features else benchmark.preprocessing.size,
             data_id=digest(data.fingerprint, target.fingerprint),
             preprocessing_id=benchmark.preprocessing_id,
-            episodes_id=benchmark.episodes.fingerprint(benchmark.scored),
+            episodes_id=benchmark.episodes_id,
         )
 
     @cached_property

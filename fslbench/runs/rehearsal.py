@@ -25,7 +25,6 @@ def throwaway(fitter: Fitter) -> Embedder:
 
 
 def rehearse(fitter: Fitter) -> None:
-    check_backbones(fitter)
     embedder = throwaway(fitter)
     benchmark, method = fitter.benchmark, embedder.method
     first = benchmark.episodes[:PROBED_EPISODES]

@@ -6,9 +6,10 @@ import os
 import re
 import shutil
 import tempfile
+import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 
@@ -29,8 +30,10 @@ KINDS = {
     "plugins": "files that a cluster's worker was sent",
     "sources": "where your copies of datasets are",
 }
-MANIFEST = "manifest.json"
-
+MANIFEST, CHECKED = "manifest.json", ".checked"
+# A write shows in a file's times, unless it came within their resolution. Decay shows in none.
+RESOLUTION_SECONDS, SECONDS_BETWEEN_FULL_CHECKS = 2, 24 * 3600
+LARGEST_ALWAYS_HASHED = 2**16  # bytes in an entry
 
 _scratch: ContextVar[str | None] = ContextVar("scratch", default=None)
 
@@ -78,6 +81,8 @@ def cached_folder(kind: str, key: str, build: Callable[[Path], object]) -> Path:
     a draft of its own, and from the rename, which succeeds for the first to finish.
     """
     folder = entry_path(kind, key)
+    if is_intact(folder):
+        return folder
     with locked(kind, key):
         if folder.exists():
             if is_intact(folder):
@@ -102,11 +107,23 @@ def cached_folder(kind: str, key: str, build: Callable[[Path], object]) -> Path:
 
 
 def is_intact(folder: Path) -> bool:
-    """Whether a folder holds the very bytes that were built for its key."""
+    """Whether a folder holds the very bytes that were built for its key.
+
+    A large one is hashed again only when a file's size or times have changed, and once a day.
+    """
     try:
-        return bool(json.loads((folder / MANIFEST).read_bytes()) == _manifest(folder, folder.name))
-    except (FileNotFoundError, ValueError):
+        now, stamps = time.time(), _stamps(folder)
+        if _was_checked(folder, stamps, now):
+            return True
+        if json.loads((folder / MANIFEST).read_bytes()) != _manifest(folder, folder.name):
+            return False
+    except (FileNotFoundError, NotADirectoryError, PermissionError, ValueError):
         return False
+    large = sum(size for size, *_ in stamps.values()) > LARGEST_ALWAYS_HASHED
+    if large and now - max(max(times) for _, *times in stamps.values()) > RESOLUTION_SECONDS:
+        with suppress(OSError):  # A cache that can't be written to is hashed each time.
+            (folder / CHECKED).write_text(json.dumps([now, folder.name, stamps]))
+    return True
 
 
 def cache_usage() -> dict[str, tuple[int, int]]:
@@ -176,3 +193,16 @@ def _lock(kind: str, key: str) -> FileLock:
 def _manifest(folder: Path, key: str) -> dict[str, str]:
     files = files_below(folder)
     return {"key": key} | {name: checksum(files[name]) for name in files if name != MANIFEST}
+
+
+def _stamps(folder: Path) -> dict[str, list[float]]:
+    statuses = {name: file.stat() for name, file in files_below(folder).items()}
+    return {name: [each.st_size, each.st_mtime, each.st_ctime] for name, each in statuses.items()}
+
+
+def _was_checked(folder: Path, stamps: dict[str, list[float]], now: float) -> bool:
+    try:
+        then, *checked = json.loads((folder / CHECKED).read_bytes())
+        return checked == [folder.name, stamps] and 0 <= now - then < SECONDS_BETWEEN_FULL_CHECKS
+    except (OSError, ValueError, TypeError):
+        return False

@@ -6,7 +6,7 @@ from pathlib import Path
 
 # The core's share of every key. tests/test_golden.py fails when a change to the core moves a
 # number and this stays as it is.
-PROTOCOL_VERSION = 2
+PROTOCOL_VERSION = 3
 DIGEST_LENGTH = 16
 
 

@@ -1,6 +1,7 @@
 """Runs on a Dask cluster. Plugin files, trained stages and records all travel through Dask."""
 
 import os
+import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -18,7 +19,8 @@ from fslbench.specs.location import Location
 from fslbench.specs.request import Request
 from fslbench.support.cache import MANIFEST, cached_folder
 from fslbench.support.errors import UserError, explained
-from fslbench.support.fingerprint import digest
+from fslbench.support.fingerprint import digest, files_below
+from fslbench.support.memo import sharing
 from fslbench.sweeps.local import Finished
 
 RETRIES = 2
@@ -39,10 +41,12 @@ class Parcel:
     plugins: list[Files]  # each plugin's own file first, then the neighbours that it needs
     split: SplitFiles | None
     test_split: SplitFiles | None
+    sweep: str
 
     @classmethod
-    def pack(cls, request: Request, plugins: list[Files]) -> "Parcel":
-        return cls(request, plugins, _packed(request.split), _packed(request.protocol.test_split))
+    def pack(cls, request: Request, plugins: list[Files], sweep: str) -> "Parcel":
+        splits = _packed(request.split), _packed(request.protocol.test_split)
+        return cls(request, plugins, *splits, sweep)
 
     def unpack(self) -> Request:
         plugins = (_delivered(files) / next(iter(files)) for files in self.plugins)
@@ -81,7 +85,8 @@ def on_cluster(
     with client:
         submit = partial(client.submit, pure=False, retries=RETRIES)
         plugins = [files for file in requests[0].plugins if (files := plugin_files(file, registry))]
-        parcels = [Parcel.pack(request, plugins) for request in requests]
+        sweep = uuid.uuid4().hex
+        parcels = [Parcel.pack(request, plugins, sweep) for request in requests]
         # Only a worker, which has the data, can name a run and its trainings.
         missing: dict[int, list[str]] = {}
         for index, future in enumerate([submit(_plan, parcel) for parcel in parcels]):
@@ -126,7 +131,7 @@ def _result(future: Any) -> Any:
 
 def _plan(parcel: Parcel) -> Planned | str:
     try:
-        with exclusive:
+        with exclusive, sharing(parcel.sweep):
             experiment = Experiment(parcel.unpack())
             location = experiment.plan.spec.location
             return Planned(experiment.planned_id, location, experiment.fitter.trainings)
@@ -145,7 +150,7 @@ def _work(parcel: Parcel, awaited: bool, *earlier: Answer) -> Answer:
     result: Record | str
     folders: list[Path] = []
     try:
-        with exclusive:
+        with exclusive, sharing(parcel.sweep):
             experiment = Experiment(parcel.unpack())
             folders = experiment.fitter.entries  # It grows as the stages finish.
             result = experiment.execute()
@@ -176,4 +181,5 @@ def _write(files: Files, folder: Path) -> None:
 
 
 def _read(folder: Path) -> Files:
-    return {file.name: file.read_bytes() for file in folder.iterdir() if file.name != MANIFEST}
+    files = files_below(folder)
+    return {name: file.read_bytes() for name, file in files.items() if name != MANIFEST}

@@ -1,6 +1,7 @@
 """Runs on this machine. Locks in the cache see to it that shared work is done once."""
 
 import os
+import uuid
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
@@ -17,19 +18,25 @@ from fslbench.results.store import ResultStore
 from fslbench.runs.running import fulfil
 from fslbench.specs.request import Request
 from fslbench.support.errors import explained
+from fslbench.support.memo import forget, sharing
 
 Finished = Iterator[tuple[int, Record | str]]  # a request's index, and its record or its error
 
 
-def attempt(request: Request, store: ResultStore) -> Record | str:
+def attempt(request: Request, store: ResultStore, sweep: str) -> Record | str:
     try:
-        return fulfil(request, store)
+        with sharing(sweep):
+            return fulfil(request, store)
     except Exception as error:
         return explained(error)
 
 
 def one_by_one(requests: Sequence[Request], store: ResultStore) -> Finished:
-    return ((index, attempt(request, store)) for index, request in enumerate(requests))
+    sweep = uuid.uuid4().hex
+    try:
+        yield from enumerate(attempt(request, store, sweep) for request in requests)
+    finally:
+        forget()
 
 
 def in_processes(requests: Sequence[Request], store: ResultStore, jobs: int) -> Finished:
@@ -37,7 +44,7 @@ def in_processes(requests: Sequence[Request], store: ResultStore, jobs: int) -> 
     threads = os.environ.get("OMP_NUM_THREADS") or str(max(1, cpu_count() // jobs))
     environment = {"OMP_NUM_THREADS": threads, "MKL_NUM_THREADS": threads}
     gpus = torch.cuda.device_count() if requests[0].device in ("auto", "cuda") else 0
-    waiting, pools = _spread(requests), {}
+    waiting, pools, sweep = _spread(requests), {}, uuid.uuid4().hex
     running: dict[Future[Any], tuple[int, int]] = {}
 
     def start(worker: int) -> None:
@@ -50,7 +57,7 @@ def in_processes(requests: Sequence[Request], store: ResultStore, jobs: int) -> 
         request = requests[index]
         if gpus:
             request = request.model_copy(update={"device": f"cuda:{worker % gpus}"})
-        running[pools[worker].submit(attempt, request, store)] = worker, index
+        running[pools[worker].submit(attempt, request, store, sweep)] = worker, index
 
     try:
         for worker in range(jobs):

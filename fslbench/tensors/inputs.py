@@ -53,6 +53,13 @@ class Images:
             if len(used) * self._stored[0].nbytes < room:
                 self._stored, self._rows = self._stored[used].to(device), rows
 
+    @staticmethod
+    def one(
+        part: Part, position: int, preprocessing: Preprocessing, device: torch.device
+    ) -> Tensor:
+        """[1, ...], without moving the whole part to the device."""
+        return Images(part, preprocessing, torch.device("cpu"))[np.array([position])].to(device)
+
     def __getitem__(self, positions: np.ndarray) -> Tensor:
         flat = positions.ravel()
         rows = to_device(self._rows[flat], self._stored.device)

@@ -19,7 +19,7 @@ class Task:
     labels: Tensor  # [episodes, n], from 0 to ways - 1
     query: Tensor  # [episodes, m, ...]
     ways: int
-    seeds: Sequence[int] = ()  # one for each episode
+    seeds: Sequence[int] | None = ()  # one for each episode; None in training
 
     def one_hot(self) -> Tensor:
         """The support labels as floats, [episodes, n, ways]."""
@@ -46,6 +46,8 @@ class Task:
 
     def randn(self, *shape: int) -> Tensor:
         """Normal noise [episodes, *shape]. An episode's noise is the same in any batch."""
+        if self.seeds is None:
+            return torch.randn(len(self.support), *shape, device=self.support.device)
         noise = torch.empty(len(self.support), *shape)
         for values, generator in zip(noise, self._generators, strict=True):
             values.normal_(generator=generator)

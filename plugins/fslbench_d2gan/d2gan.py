@@ -1,5 +1,6 @@
 """D²GAN."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Literal
 
@@ -15,7 +16,7 @@ from fslbench_d2gan.synthesis import Synthesis, SynthesisOptions, examples_in_tu
 FAKES_IN_VALIDATION = 20
 
 
-class D2GanOptions(SynthesisOptions, fslbench.EpisodicOptions):
+class D2GanOptions(SynthesisOptions, fslbench.StageOptions):
     cr: bool = Field(True, description="Use the classification regulariser")
     ar: bool = Field(True, description="Use the anti-collapse regulariser")
     alpha: float = Field(10.0, ge=0, description="The weight of CR")
@@ -68,6 +69,7 @@ class D2Gan(Synthesis):
     """A conditional GAN makes diverse, discriminative features for `logreg`."""
 
     name = "d2gan"
+    replayable = True
     citation = fslbench.Citation(
         "Li et al.",
         2020,
@@ -89,7 +91,8 @@ class D2Gan(Synthesis):
 
     def observe_base(self, features: Tensor, labels: Tensor) -> None:
         super().observe_base(features, labels)
-        self.rectified = (features >= 0).all().cpu()  # Signed features get no final ReLU.
+        # Signed features get no final ReLU.
+        self.floor = torch.where((features >= 0).all(), 0, -torch.inf)
         size = features.square().mean().sqrt().clamp_min(1e-12)
         self.size = size if self.options.rescale else torch.ones_like(size)
 
@@ -97,7 +100,7 @@ class D2Gan(Synthesis):
         # The classes share their noise, which spares most of the first layer's work.
         noise = task.randn(1, count, self.generator.noise)
         prototypes = task.class_means()[:, :, None]
-        fakes = self.generator(prototypes / self.size, noise, bool(self.rectified)).mul_(self.size)
+        fakes = self.generator(prototypes / self.size, noise, self.floor).mul_(self.size)
         if self.options.keep_scatter and task.support.shape[1] > task.ways:
             fakes += task.support[examples_in_turn(task, count)[:2]].sub_(prototypes)
         return fakes
@@ -133,7 +136,7 @@ class D2Gan(Synthesis):
         noise = torch.randn(
             2, *prototypes.shape[:2], self.generator.noise, device=prototypes.device
         )
-        return self.generator(prototypes, noise, bool(self.rectified)), noise, prototypes
+        return self.generator(prototypes, noise, self.floor), noise, prototypes
 
     def _condition(self, noise: Tensor, prototypes: Tensor) -> Tensor:
         return noise if self.options.critic == "noise" else prototypes
@@ -161,5 +164,5 @@ class D2Gan(Synthesis):
 
 def _one_query_of_each_class(task: fslbench.TrainingTask) -> Tensor:
     """[episodes, ways, width]. Queries come shuffled, so the first of a class is a random one."""
-    first = torch.nn.functional.one_hot(task.query_labels, task.ways).argmax(1)
+    first = replace(task, labels=task.query_labels).one_hot().argmax(1)
     return task.query.take_along_dim(first[..., None], dim=1)

@@ -9,18 +9,21 @@ SLOPE = 0.2
 
 
 class Generator(nn.Module):
-    """From prototypes [..., width] and noise [..., noise] to features [..., width]."""
+    """From prototypes [..., width] and noise [..., noise] to features [..., width].
+
+    A `floor` of 0 is the paper's final ReLU.
+    """
 
     def __init__(self, width: int, noise: int, hidden: int, residual: bool) -> None:
         super().__init__()
         self.hidden, self.output = PairLinear(width, noise, hidden), ConvLinear(hidden, width)
         self.noise, self.residual = noise, residual
 
-    def forward(self, prototypes: Tensor, noise: Tensor, rectify: bool) -> Tensor:
+    def forward(self, prototypes: Tensor, noise: Tensor, floor: Tensor) -> Tensor:
         features = self.output(leaky_relu_(self.hidden(prototypes, noise), SLOPE))
         if self.residual:
             features += prototypes
-        return features.relu_() if rectify else features
+        return features.clamp_min_(floor)
 
 
 class Critic(nn.Module):

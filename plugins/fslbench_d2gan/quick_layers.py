@@ -26,6 +26,8 @@ class ConvLinear(nn.Linear):
     """Computed as a convolution of one-pixel kernels: on AMD CPUs, oneDNN far outruns MKL."""
 
     def forward(self, inputs: Tensor) -> Tensor:
+        if not inputs.is_cpu:
+            return super().forward(inputs)
         column = inputs.reshape(1, -1, 1, self.in_features).permute(0, 3, 1, 2)
         outputs = conv2d(column, self.weight[..., None, None], self.bias)
         return outputs.permute(0, 2, 3, 1).reshape(*inputs.shape[:-1], -1)

@@ -14,6 +14,7 @@ class Maml4(fslbench.Backbone):
     """Finn et al.'s: four strided blocks of 64 up to 28 px, four pooled blocks of 32 above."""
 
     name = "maml4"
+    replayable = True
 
     def build(self, channels: int, size: int) -> nn.Module:
         if size > LARGEST_CHARACTER:
@@ -28,6 +29,7 @@ class Signed4(fslbench.Backbone):
     """Three pooled blocks and a signed, flattened output, on which MAML learns quickly."""
 
     name = "signed4"
+    replayable = True
 
     def build(self, channels: int, size: int) -> nn.Module:
         ending = nn.Conv2d(64, 64, 3, 2, 1, bias=False), nn.BatchNorm2d(64)
@@ -44,6 +46,7 @@ class Strided4(Signed4):
     """`signed4` with strides in place of pooling: quicker on small images, and less accurate."""
 
     name = "strided4"
+    replayable = True
 
     def blocks(self, channels: int, size: int) -> list[ConvBlock]:
         return [ConvBlock(*pair, stride=2) for pair in pairwise((channels, 32, 64, 64))]
@@ -53,6 +56,7 @@ class Relation4(fslbench.Backbone):
     """Sung et al.'s: four blocks of 64, of which the first two are unpadded and pooled."""
 
     name = "relation4"
+    replayable = True
 
     def build(self, channels: int, size: int) -> nn.Module:
         pooled = [ConvBlock(inputs, 64, pool=True) for inputs in (channels, 64)]
@@ -65,6 +69,7 @@ class Light4(Relation4):
     """`relation4` up to 28 px. Larger images get more pooling, so that comparing them is cheap."""
 
     name = "light4"
+    replayable = True
 
     def build(self, channels: int, size: int) -> nn.Module:
         if size <= LARGEST_CHARACTER:

@@ -22,6 +22,7 @@ class Anil(fslbench.EpisodicMethod):
     """
 
     name = "anil"
+    replayable = True
     citation = fslbench.Citation(
         "Raghu et al.",
         2020,

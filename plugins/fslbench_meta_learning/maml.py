@@ -90,6 +90,7 @@ class Maml(Learner):
     """Learns weights from which a few gradient steps fit a new task."""
 
     name = "maml"
+    replayable = True
     citation = fslbench.Citation(
         "Finn et al.", 2017, "Model-Agnostic Meta-Learning for Fast Adaptation of Deep Networks"
     )

@@ -91,8 +91,7 @@ class MetaGan(Learner):
             return [fslbench.Task(task.support, task.labels, query, ways, task.seeds)]
         # Only the log-sum-exp is used, so any images can stand in as the support set.
         labels = torch.arange(ways, device=images.device).expand(len(images), -1)
-        seeds = [seed + 1 for seed in task.seeds]
-        return [task, fslbench.Task(images[:, :ways], labels, images[:, ways:], ways, seeds)]
+        return [task, fslbench.Task(images[:, :ways], labels, images[:, ways:], ways, task.seeds)]
 
     def optimizer(self, parameters: list[Any]) -> torch.optim.Optimizer:
         optimizer, options = super().optimizer(parameters), self.options

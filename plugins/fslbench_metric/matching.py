@@ -14,6 +14,7 @@ class MatchingNet(MetricLearner):
     """
 
     name = "matching"
+    replayable = True
     citation = fslbench.Citation(
         "Vinyals et al.",
         2016,

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 import fslbench
 
 
-class MetaBaselineOptions(fslbench.FeatureOptions, fslbench.EpisodicOptions):
+class MetaBaselineOptions(fslbench.FeatureOptions, fslbench.StageOptions):
     steps: int = Field(400, ge=0)
     lr: float = Field(1e-3, gt=0)
     train_ways: int = Field(5, gt=0)
@@ -25,6 +25,7 @@ class MetaBaseline(fslbench.FeatureMethod):
     """
 
     name = "meta-baseline"
+    replayable = True
     citation = fslbench.Citation(
         "Chen et al.", 2021, "Meta-Baseline: Exploring Simple Meta-Learning for Few-Shot Learning"
     )

@@ -27,6 +27,7 @@ class ProtoNet(MetricLearner):
     """
 
     name = "protonet"
+    replayable = True
     citation = fslbench.Citation(
         "Snell et al.",
         2017,

@@ -53,6 +53,7 @@ class RelationNet(Learner):
     """A small network scores each pair of a class and a query."""
 
     name = "relationnet"
+    replayable = True
     citation = fslbench.Citation(
         "Sung et al.", 2018, "Learning to Compare: Relation Network for Few-Shot Learning"
     )

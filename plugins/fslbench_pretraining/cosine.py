@@ -14,6 +14,7 @@ class Cosine(fslbench.Pretraining):
     """Cross-entropy of a cosine classifier of the training classes."""
 
     name = "cosine"
+    replayable = True
     citation = fslbench.Citation(
         "Chen et al.",
         2019,

@@ -7,6 +7,7 @@ class Supervised(fslbench.Pretraining):
     """Cross-entropy of a linear classifier of the training classes."""
 
     name = "supervised"
+    replayable = True
     citation = fslbench.Citation(
         "Chen et al.",
         2019,
