@@ -9,6 +9,7 @@ from samples import make_classes, write_folders
 
 # One thread each lets several test processes share the cores, and makes scores repeat exactly.
 os.environ["OMP_NUM_THREADS"] = "1"
+os.environ["COLUMNS"] = "250"  # so that no caption wraps
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 

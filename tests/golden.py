@@ -161,6 +161,7 @@ def selection():
     found, wobble = {}, np.random.default_rng(0).normal(0, 4, (8, 300))
     for name, course in (courses | {"falling": [50, 70, 65, 60, 55, 50, 45, 40]}).items():
         layer, accuracies = torch.nn.Linear(1, 1), iter(np.array(course)[:, None] + wobble)
+        layer.replayable = False
         update = fslbench.Update(
             layer, lambda batch, layer=layer: layer.bias.sum(), torch.optim.SGD
         )

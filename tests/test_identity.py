@@ -462,6 +462,9 @@ def test_every_released_record_opens_whole(capsys):
     paths = list(ROOT.glob("results/reference/*.json"))
     assert (len(records), capsys.readouterr().err) == (len(paths), "")
     for stored in (json.loads(path.read_bytes()) for path in paths):
-        assert records[stored["id"]].model_dump(mode="json").items() >= stored.items()
+        assert (
+            records[stored["id"]].model_dump(mode="json", exclude_unset=True).items()
+            >= stored.items()
+        )
     pretrainings = {record.method: record.pretraining for record in records.values()}
     assert (pretrainings["d2gan"], pretrainings["protonet"]) == ("supervised", None)

@@ -156,7 +156,7 @@ def test_every_image_size_trains(name, recipe, shape):
 def test_the_paper_recipe_is_recorded_as_transductive(name):
     options = {"steps": 1, "tasks": 1, "train_queries": 1}
     assert fslbench.run(name, recipe="paper", episodes=2, queries=2, options=options).transductive
-    assert f"{name} (" in fslbench.table()
+    assert ") †" in fslbench.table()
     assert "† Transductive" in fslbench.table()
 
 

@@ -54,7 +54,7 @@ def test_tables_show_the_pretraining_where_rows_differ_in_it(photos):
     lines = fslbench.table(format="markdown").split("\n\n")[0].splitlines()
     column = [line.split("|")[3].strip() for line in lines[:1] + lines[2:]]
     assert column == ["Pretraining", "cosine", "supervised", ""]
-    assert r"\begin{tabular}{llllc}" in fslbench.table(format="latex")
+    assert r"\begin{tabular}{@{}lccc@{}}" in fslbench.table(format="latex")
     (found,) = fslbench.compare("centroid:pretraining=cosine", "centroid:pretraining=supervised")
     assert (found.first, found.second) == (
         "centroid (image_size=32) [small, cosine, smoke]",
@@ -72,7 +72,7 @@ def test_a_suite_names_a_pretraining_and_finds_only_its_runs(photos):
     for name, suite in suites.items():
         cells = json.loads(fslbench.table(suite=suite, format="json"))
         assert [cell["pretraining"] for cell in cells] == [name]
-    assert "Pretraining: cosine." in fslbench.table(suite=cosine)
+    assert "pretraining cosine" in fslbench.table(suite=cosine)
 
 
 @pytest.mark.parametrize(

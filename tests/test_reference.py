@@ -9,9 +9,11 @@ import pytest
 from benchmarks.reference.gains import FIGURE, gain_text, gains
 from benchmarks.reference.pages import BLOCK, PAGES, TABLES, with_current_tables
 from benchmarks.reference.records import RECORDS, ROOT, SHOTS
-from fslbench.results.store import ResultStore
+from fslbench.reporting.selection import Selection
 from fslbench.suites.suite import SHIPPED, load_suite
 from fslbench_d2gan.d2gan import PAPER
+
+README = ["--dataset", "cifar100", "--dataset", "mini-imagenet"]
 
 
 def test_the_pages_hold_the_tables_of_the_records():
@@ -22,8 +24,8 @@ def test_the_pages_hold_the_tables_of_the_records():
 
 
 def test_the_readme_holds_the_output_of_the_command(cli):
-    output = cli(f"table --results {RECORDS} --suite reference --format markdown").out
-    assert "protonet" in output
+    output = cli(f"table --results {RECORDS} --suite reference --format markdown", *README).out
+    assert "ProtoNet" in output
     assert output in (ROOT / "README.md").read_text(encoding="utf-8")
 
 
@@ -35,7 +37,7 @@ def test_the_figure_holds_the_gains_of_the_records():
 @pytest.mark.parametrize("name", [name for name in TABLES if name in SHIPPED])
 def test_each_run_of_a_suite_has_one_record_on_the_complete_dataset(name):
     suite = load_suite(name)
-    records = suite.select(ResultStore(RECORDS).records())
+    records = Selection(RECORDS, suite=name).records
     assert len(records) == len(suite.requests)
     assert not any(record.partial or record.generated for record in records)
 

@@ -137,12 +137,12 @@ def test_a_sweep_reads_its_data_once_and_scores_as_single_runs_do(photos, monkey
         "@fslbench.hookimpl\ndef fslbench_methods():\n    return [Greedy]\n",
     )
     suite = (
-        f"datasets = '{photos}'\nmethods = ['greedy', 'logreg']\nshots = [1, 2]\nseeds = [0, 1]\n"
+        f"datasets = '{photos}'\nmethods = ['greedy', 'd2gan']\nshots = [1, 2]\nseeds = [0, 1]\n"
         "queries = 3\nepisodes = 20\nrecipe = 'smoke'\nprotocol = { image_size = 32 }"
     )
     last = fslbench.sweep(write("a.toml", suite), plugins=["greedy.py"])[-1].record
     assert len(opened) == 1
-    alone = small_run("logreg", photos, shots=2, seed=1, results="alone")
+    alone = small_run("d2gan", photos, shots=2, seed=1, results="alone")
     assert (alone.id, alone.episode_accuracies) == (last.id, last.episode_accuracies)
 
 

@@ -160,6 +160,10 @@ def pause():
     assert list(tmp_path.glob("*/plugins/*/scale.py"))
     again = fslbench.sweep(suite, scheduler=address, plugins=plugins)
     assert [outcome.record for outcome in again] == [outcome.record for outcome in outcomes]
+    tuned = write_suite(photos, "['d2gan']", "trials = 6")
+    (remote,) = fslbench.sweep(tuned, scheduler=address)
+    fslbench.clear_cache(["trials"])
+    assert remote.record.tuning == fslbench.sweep(tuned, results="serial")[0].record.tuning
     assert not list(Path().glob("*/results"))
 
 

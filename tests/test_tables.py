@@ -34,7 +34,7 @@ def test_rows_columns_and_bold(three_methods):
     best = {(cell["method"], cell["shots"]): cell["best"] for cell in cells()}
     assert best == {("best", 1): True, ("close", 1): True, ("worse", 1): True, ("best", 5): True}
     header, _, first, _, third, *notes = fslbench.table(format="markdown").splitlines()
-    assert "omniglot (vinyals), 5-way, 1-shot" in header
+    assert "Omniglot 1-shot" in header
     assert f"**{SCORES.mean() + 5:.2f} ± " in first
     assert "worse †" in third
     assert "not training luck" in " ".join(notes)
@@ -47,8 +47,8 @@ def test_differences_worst_episodes_and_published_rows(three_methods):
     published = {(cell["method"], cell["shots"]): cell for cell in found if cell["published"]}
     assert published["MetaGAN+RN", 1]["accuracy"] == 99.67
     text = fslbench.table(baseline="worse", show=["times"], published=True)
-    assert "published: MetaGAN paper" in text
-    assert "§ MetaGAN paper, omniglot: split not stated" in text
+    assert "Published: MetaGAN paper" in text
+    assert "§ MetaGAN paper, Omniglot: split not stated" in text
 
 
 @pytest.mark.parametrize(
@@ -79,7 +79,7 @@ def test_different_runs_are_neither_pooled_nor_dropped(change, seed):
     store_record("a", [70, 80], seed=seed, **change)
     assert sorted(cell["accuracy"] for cell in cells()) == [55, 75]
     header, _, *rows = fslbench.table(format="markdown").split("\n\n")[0].splitlines()
-    names = [row.split("|")[1:4] for row in rows] if len(rows) > 1 else header.split("|")[4:6]
+    names = [row.split("|")[1:-2] for row in rows] if len(rows) > 1 else header.split("|")[-3:-1]
     assert names[0] != names[1]
 
 
@@ -91,7 +91,7 @@ def test_seeds_are_pooled_and_widen_the_interval():
     (pooled,) = cells()
     assert (pooled["seeds"], pooled["accuracy"]) == ([0, 1, 2], pytest.approx(alone["accuracy"]))
     assert pooled["ci95"] > 5 * alone["ci95"]
-    assert "(3 seeds)" in fslbench.table()
+    assert "spread of 3 seeds" in fslbench.table(width=200)
 
 
 def test_seeds_of_different_code_are_not_pooled():
@@ -129,7 +129,10 @@ def test_damaged_records_are_named_and_the_rest_are_shown(cli):
 def test_a_record_of_format_1_opens_whole():
     stored = json.loads(Path(__file__).with_name("record_format_1.json").read_text())
     write("results/old.json", json.dumps(stored))
-    assert fslbench.Record.model_validate(stored).model_dump(mode="json").items() >= stored.items()
+    assert (
+        fslbench.Record.model_validate(stored).model_dump(mode="json", exclude_unset=True).items()
+        >= stored.items()
+    )
     assert cells()[0]["accuracy"] == pytest.approx(stored["accuracy"])
 
 
@@ -194,7 +197,7 @@ def test_the_report_is_self_contained_and_names_stay_text(hostile_names):
 
     Page().feed(fslbench.report().read_text(encoding="utf-8"))
     assert not tags & {"script", "link"}
-    assert len(sources) == 4
+    assert len(sources) == 7
     assert all(source.startswith("data:image/svg+xml") for source in sources)
     assert {HOSTILE, "Paired differences", "Learning curves", "Provenance"} <= set(text)
 

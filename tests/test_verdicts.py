@@ -59,7 +59,7 @@ def test_seeds_that_change_nothing_are_no_evidence(photos):
         "d2gan": 3,
     }
     assert "(3 seeds)" not in fslbench.table()
-    assert fslbench.table().count("(3 seeds on one backbone)") == 1
+    assert fslbench.table().count("3 seeds on one backbone") == 1
     for pair in (("logreg", "centroid"), ("d2gan", "d2gan")):
         (found,) = fslbench.compare(*pair)
         assert found.same_backbone
@@ -185,7 +185,7 @@ def test_folders_of_one_name_are_told_apart(classes, tmp_path, monkeypatch):
         )
         for choice in ({"datasets": [f"{folder}/photos"]}, {"suite": suite}):
             assert [cell["runs"] for cell in cells(**choice)] == [[record.id]]
-    assert all(f"{folder}/photos (auto)" in fslbench.table(datasets=["photos"]) for folder in "ab")
+    assert all(f"{folder}/photos" in fslbench.table(datasets=["photos"]) for folder in "ab")
     shutil.move("a", "moved")
     assert pixel_run("moved/photos").id == first.id
     assert [cell["runs"] for cell in cells(datasets=["moved/photos"])] == [[first.id]]

@@ -1,11 +1,10 @@
 """A figure of each GAN's gain over its control."""
 
 import matplotlib
-from matplotlib.figure import Figure
 
 from benchmarks.reference import records as runs
-from fslbench.reporting.charts import HIGHLIGHTED, MUTED, chart_style
-from fslbench.reporting.layout import with_interval
+from fslbench.figures.style import HIGHLIGHTED, MUTED, new_canvas
+from fslbench.reporting.scores import with_interval
 from fslbench.results.comparison import Comparison, compare_among
 from fslbench.results.statistics import LEVEL
 from fslbench.results.store import ResultStore
@@ -37,8 +36,8 @@ def gain_text(gain: Comparison) -> str:
 
 def draw_gains() -> None:
     # A fixed salt gives the same file for the same records.
-    with chart_style(), matplotlib.rc_context({"svg.hashsalt": "gains"}):
-        figure = Figure(figsize=(9.5, 4))
+    with new_canvas() as figure, matplotlib.rc_context({"svg.hashsalt": "gains", "font.size": 9}):
+        figure.set_size_inches(9.5, 4)
         figure.supxlabel("GAN minus its control, in points of accuracy (95% interval)", size=9)
         panels = figure.subplots(1, len(runs.SHOTS), sharex=True, sharey=True)
         for shots, axes in zip(runs.SHOTS, panels, strict=True):

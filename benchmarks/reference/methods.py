@@ -4,7 +4,7 @@ import inspect
 from typing import Any
 
 from fslbench.plugin.registry import Registry
-from fslbench.reporting.layout import TRANSDUCTIVE
+from fslbench.reporting.names import TRANSDUCTIVE
 
 
 def family_table(package: str, kind: str = "method") -> str:

@@ -16,9 +16,12 @@ FAMILIES = ("heads", "transductive", "d2gan", "metric", "meta_learning", "metaga
 
 _table = partial(fslbench.table, RECORDS, format="markdown")
 TABLES: dict[str, Callable[[], str]] = {
-    "reference": partial(_table, suite="reference"),
+    "headline": partial(_table, suite="reference", datasets=["cifar100", "mini-imagenet"]),
+    "reference": partial(_table, suite="reference", width=120),
     "reference-features": partial(_table, suite="reference-features"),
-    "reference-ablation": partial(_table, suite="reference-ablation", baseline="logreg"),
+    "reference-ablation": partial(
+        _table, suite="reference-ablation", columns=["cr", "ar"], baseline="logreg"
+    ),
     "reference-wide": partial(_table, suite="reference-wide", baseline="logreg"),
     "reference-deep": partial(_table, suite="reference-deep", baseline="logreg"),
     "reference-protonet-paper": partial(_table, suite="reference-protonet-paper"),

@@ -4,7 +4,7 @@ import pandas as pd
 from tabulate import tabulate
 
 from benchmarks.reference import records as runs
-from fslbench.reporting.layout import TRANSDUCTIVE
+from fslbench.reporting.names import TRANSDUCTIVE
 from fslbench.reporting.published import FIGURES
 from fslbench.results.selectors import select
 from fslbench.results.store import ResultStore

@@ -91,7 +91,7 @@ def plain_network(backbone: Any, *ending: nn.Module) -> nn.Sequential:
         return nn.Sequential(module.conv, norm, nn.ReLU(inplace=True), *pool)
 
     network = nn.Sequential(plain(copy.deepcopy(backbone.network)), *ending).train()
-    return network.to(next(backbone.parameters()).device, memory_format=torch.contiguous_format)
+    return network.to(next(backbone.parameters()).device).to(memory_format=torch.contiguous_format)
 
 
 class InMemory(torch.utils.data.Dataset[tuple[Tensor, int]]):

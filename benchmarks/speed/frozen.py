@@ -4,6 +4,7 @@ import shutil
 from functools import cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import torch
 from PIL import Image
@@ -56,10 +57,10 @@ def _plain(name: str, images: int) -> Work:
     import timm
 
     device = torch.accelerator.current_accelerator(check_available=True) or "cpu"
-    size = {"img_size": SIZE} if "vit" in name else {}
+    size: Any = {"img_size": SIZE} if "vit" in name else {}
     model = timm.create_model(name, pretrained=True, num_classes=0, **size).eval().to(device)
-    config = timm.data.resolve_model_data_config(model) | {"input_size": (3, SIZE, SIZE)}
-    transform = timm.data.create_transform(**config)
+    config = timm.data.config.resolve_model_data_config(model) | {"input_size": (3, SIZE, SIZE)}
+    transform = timm.data.transforms_factory.create_transform(**config)
     files = sorted(Path(_folder(images).name).glob("*/*"))
 
     @torch.inference_mode()

@@ -26,13 +26,21 @@ def catalogue(kinds: str, plugins: Iterable[Path] = ()) -> Entries:
         from fslbench.backbones.pretrained import Timm
 
         offers.append(Timm)
-    return [{"name": offer.name, "description": _description(offer)} for offer in offers]
+    entries = [{"name": offer.name, "description": _description(offer)} for offer in offers]
+    if kind == "figure":
+        from fslbench.figures.plotting import GENERAL
+
+        entries[:0] = [
+            {"name": name, "description": summary(draw)} for name, draw in GENERAL.items()
+        ]
+    return entries
 
 
 def options_in_a_run(kinds: str, name: str, **arguments: Any) -> tuple[str, Entries]:
     """A heading, and each option with the value that `run` gives it with the same arguments."""
     from fslbench.methods.options import description, options_class
     from fslbench.methods.pretraining import PREFIX
+    from fslbench.methods.search import space_of
     from fslbench.runs.plan import Plan
 
     named = {
@@ -56,8 +64,13 @@ def options_in_a_run(kinds: str, name: str, **arguments: Any) -> tuple[str, Entr
         f"Values on {spec.dataset}, {spec.ways}-way {spec.shots}-shot, recipe {spec.recipe}, "
         f"backbone {spec.backbone}{pretraining}:"
     )
+    searched = {key: f" (tune: {each})" for key, each in space_of(plan.method, {}).items()}
     entries = [
-        {"name": key, "default": json.dumps(spec.options[key]), "description": text}
+        {
+            "name": key,
+            "default": json.dumps(spec.options[key]),
+            "description": text + searched.get(key, ""),
+        }
         for key, text in descriptions.items()
     ]
     return "\n".join(lines), entries

@@ -19,7 +19,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for command in (
-    *(training.run, training.sweep, training.predict, training.check),
+    *(training.run, training.tune, training.sweep, training.predict, training.check),
     *(reporting.table, reporting.compare, reporting.report, reporting.plot),
     *(inspecting.list_, inspecting.data, inspecting.episodes, inspecting.cache),
 ):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -11,34 +12,66 @@ from fslbench.data.episodes import Episodes
 from fslbench.methods.method import Method
 from fslbench.support.console import progress
 from fslbench.support.errors import UserError
+from fslbench.tensors.devices import to_device
 from fslbench.tensors.inputs import Inputs, make_task
 from fslbench.tensors.task import Task
 
 VALUES_PER_BATCH = {"cpu": 2**21, "cuda": 2**24, "mps": 2**22}
 MANY_WAYS = 100  # From here on, what grows with their square outweighs the inputs.
+LARGEST_LOSS = 100.0  # of a query whose class was ruled out
 Classifier = Callable[[Task], Tensor]
+
+
+class Answers(NamedTuple):
+    """One entry for each query of each episode."""
+
+    episode: np.ndarray
+    query: np.ndarray  # its position in the part
+    chosen: np.ndarray  # the part's class that it was given
+    right: np.ndarray
+    confidence: np.ndarray  # the probability of that class
+    loss: np.ndarray  # -log of the probability of its own
+
+    @property
+    def accuracies(self) -> np.ndarray:
+        """Each episode's, in percent."""
+        return 100 * (np.bincount(self.episode, self.right) / np.bincount(self.episode))
 
 
 def evaluate(
     method: Method, inputs: Inputs, episodes: Episodes, classify: Classifier | None = None
 ) -> np.ndarray:
     """Each episode's accuracy in percent."""
-    return 100 * answered_rightly(method, inputs, episodes, classify).mean(1)
+    return answer(method, inputs, episodes, classify).accuracies
 
 
-def answered_rightly(
+def answer(
     method: Method, inputs: Inputs, episodes: Episodes, classify: Classifier | None = None
-) -> np.ndarray:
-    """bool [episodes, m]."""
+) -> Answers:
     method.eval()
-    size = batch_size(method, inputs, episodes)
-    answers = np.empty_like(episodes.query_labels)
+    size, batches = batch_size(method, inputs, episodes), []
     with progress("Classifying episodes", len(episodes)) as advance:
         for start in range(0, len(episodes), size):
-            task = make_task(inputs, episodes[start : start + size])
-            answers[start : start + size] = logits_of(method, task, classify).argmax(2).cpu()
-            advance(len(task.query))
-    return np.asarray(answers == episodes.query_labels)
+            batch = episodes[start : start + size]
+            logits = logits_of(method, make_task(inputs, batch), classify)
+            batches.append(_answers(logits, batch, start + np.arange(len(batch))))
+            advance(len(batch))
+    return Answers(*map(np.concatenate, zip(*batches, strict=True)))
+
+
+def _answers(logits: Tensor, episodes: Episodes, numbers: np.ndarray) -> Answers:
+    truth = to_device(episodes.query_labels, logits.device)
+    (best, labels), total = logits.max(2), logits.logsumexp(2)
+    loss = (total - logits.gather(2, truth[..., None])[..., 0]).clamp_max(LARGEST_LOSS)
+    given = labels.cpu().numpy()
+    return Answers(
+        numbers.repeat(given.shape[1]),
+        episodes.query.ravel(),
+        np.take_along_axis(episodes.classes, given, 1).ravel(),
+        (given == episodes.query_labels).ravel(),
+        (best - total).exp().cpu().numpy().ravel(),
+        loss.cpu().numpy().ravel(),
+    )
 
 
 def batch_size(method: Method, inputs: Inputs, episodes: Episodes) -> int:

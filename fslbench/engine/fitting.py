@@ -1,7 +1,8 @@
 """Takes a method through its pretraining and its own stages, reusing what the cache holds."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -12,7 +13,7 @@ from torch import Tensor
 from fslbench.data.benchmark import Benchmark
 from fslbench.data.parts import Part
 from fslbench.engine.embedding import Embedder, SharedFeatures
-from fslbench.engine.loop import Loop
+from fslbench.engine.loop import Loop, Pruned
 from fslbench.engine.validation import validation_shape, validator
 from fslbench.methods.blueprint import Blueprint
 from fslbench.methods.feature_method import SealedStage
@@ -40,6 +41,9 @@ class Fitter:
     weights from the cache, so a first run and a later one can't differ.
     """
 
+    method: Method
+    stages: list[Stage]
+
     def __init__(
         self,
         blueprint: Blueprint,
@@ -49,6 +53,8 @@ class Fitter:
     ) -> None:
         self.benchmark, self.device = benchmark, device
         self.pretrainer = _pretrainer(pretraining, benchmark, device) if pretraining else None
+        self._own_keys: list[str] = []
+        self._watch: Callable[[History], None] = lambda history: None
         self.histories: list[History] | None = None  # once fitted
         self.entries: list[Path] = []  # the cache's folders of the stages that it went through
         self.backbone_id = self.weights_id = ""  # once fitted: the weights given, and the last
@@ -57,7 +63,7 @@ class Fitter:
             stage.feed.check_data(benchmark.train, benchmark.unlabelled)
             validation_shape(stage, benchmark.val)
         with self._blame():
-            loaded_id = blueprint.loaded_id(self.method)
+            loaded_id = blueprint.loaded_id()
             self._training_options = self._options_for_training()
         self.loaded_id: str = digest(loaded_id, self.pretrainer and self.pretrainer.loaded_id)
         trainee = replace(blueprint, options=self._training_options)
@@ -89,6 +95,23 @@ class Fitter:
             self.histories = self._fit()
         return self.histories
 
+    @contextmanager
+    def on_trial(self, name: str, watch: Callable[[History], None]) -> Iterator[None]:
+        """The method's own stages are this trial's alone, and last only until it has ended."""
+        self._key, self._watch = digest(self._key, name), watch
+        try:
+            yield
+        except (Exception, Pruned):
+            self._discard()
+            raise
+        self._discard()
+
+    def _discard(self) -> None:
+        for key in self._own_keys:
+            _checkpoint(key).unlink(missing_ok=True)
+            shutil.rmtree(entry_path("stages", key), ignore_errors=True)
+        self.entries[:] = [folder for folder in self.entries if folder.name not in self._own_keys]
+
     @cached_property
     def weights(self) -> dict[str, Tensor]:
         """Of the backbone, once fitted."""
@@ -108,11 +131,13 @@ class Fitter:
             for index in range(len(self.stages)):
                 # The weights that go in, and not only their settings: training may not repeat.
                 key = digest(self._key, index, self.weights_id)
+                self._own_keys.append(key)
                 folder = cached_folder("stages", key, partial(self._train, index, folder, key))
                 _checkpoint(key).unlink(missing_ok=True)
                 self.entries.append(folder)
                 self.weights_id = digest(checksum(folder / WEIGHTS))
                 histories.append(History.model_validate_json((folder / HISTORY).read_bytes()))
+                self._watch(histories[-1])
             if folder:
                 load_weights(self.method, folder)
             self.method.to(self.device)
@@ -164,7 +189,8 @@ class Fitter:
             hidden_inputs = inputs(hidden) if hidden and stage.feed.unlabelled else None
             data = TrainingData(train, inputs(train), context.characters, hidden, hidden_inputs)
             validate = validator(stage, embedder, self.benchmark)
-            history = Loop(stage, method, data, validate, context.seed, _checkpoint(key)).run()
+            loop = Loop(stage, method, data, validate, context.seed, _checkpoint(key), self._watch)
+            history = loop.run()
         (folder / HISTORY).write_text(history.model_dump_json())
         save_weights(method, folder)
 

@@ -2,7 +2,8 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
@@ -22,6 +23,7 @@ from fslbench.results.record import History, Point
 from fslbench.support.console import progress, say
 from fslbench.support.errors import UserError
 from fslbench.tensors.devices import seeded
+from fslbench.tensors.memory import Meter
 from fslbench.tensors.weights import restore, snapshot
 
 # Every block of steps is seeded afresh, so a checkpoint between two needs no random state.
@@ -29,6 +31,10 @@ STEPS_PER_BLOCK = 10
 MOST_VALIDATIONS = 8
 FEWEST_STEPS_BETWEEN_VALIDATIONS = 100
 SECONDS_BETWEEN_CHECKPOINTS = 15.0
+
+
+class Pruned(BaseException):
+    """Ends a weak training. It is no error, so nothing that explains errors may catch it."""
 
 
 @dataclass
@@ -41,6 +47,7 @@ class Loop:
     validate: Callable[[], np.ndarray] | None  # each validation episode's accuracy
     seed: int
     checkpoint: Path
+    watch: Callable[[History], None] = lambda history: None  # called after each validation
 
     def run(self) -> History:
         stage, own = self.stage, set(self.method.parameters())
@@ -112,10 +119,11 @@ class Loop:
             factor = self.stage.schedule(step)
             for index, number, rate in self._groups:
                 self._optimizers[index].param_groups[number]["lr"] = rate * factor
-            for update, backward, optimizer in updates:
-                for _ in range(update.repeats):
-                    loss = backward(next(batches))
-                    optimizer.step()
+            with self._metered() if step == 0 else nullcontext():
+                for update, backward, optimizer in updates:
+                    for _ in range(update.repeats):
+                        loss = backward(next(batches))
+                        optimizer.step()
             losses.append(loss)
         mean = torch.stack(losses).mean().item()
         if not math.isfinite(mean):
@@ -125,6 +133,12 @@ class Loop:
                 f"{steps.stop}. Try a lower learning rate."
             )
         return mean
+
+    @contextmanager
+    def _metered(self) -> Iterator[None]:
+        with Meter() as meter:
+            yield
+        self._history.peak_memory = meter.megabytes_with(self.method)
 
     def _select(self) -> None:
         """Keep the best weights so far. The last ones replace them unless clearly worse."""
@@ -140,6 +154,7 @@ class Loop:
         loss = sum(self._losses) / len(self._losses)
         history.points.append(Point(step=history.steps, loss=loss, accuracy=accuracy))
         self._losses = []
+        self.watch(history)
 
     def _saved(self) -> dict[str, Any]:
         return {

@@ -74,7 +74,7 @@ class Blueprint:
     def new_method(self) -> Method:
         return self.method(self.options, self.context, self.new_backbone())
 
-    def loaded_id(self, built: Method) -> str:
+    def loaded_id(self) -> str:
         """A hash of the weights that `build` gets from outside, such as from a checkpoint.
 
         They are those that no seed changes. Drawn ones follow from the code, up to rounding.
@@ -83,7 +83,7 @@ class Blueprint:
         if all(build.__module__.startswith("fslbench.") for build in builders):
             return ""
         reseeded = replace(self, context=replace(self.context, seed=self.context.seed + 1))
-        return tensors_digest(equal_tensors(built, reseeded.new_method()))
+        return tensors_digest(equal_tensors(self.new_method(), reseeded.new_method()))
 
 
 def _paths_in(value: Any) -> list[Path]:

@@ -12,6 +12,7 @@ from fslbench.methods.method import Method
 from fslbench.methods.muon import with_muon
 from fslbench.methods.options import Options, Recipes, Setting
 from fslbench.methods.stage import Stage, Update, schedule
+from fslbench.specs.tuning import Between
 from fslbench.tensors.task import TrainingTask
 
 MUON_BOOST = 25
@@ -47,6 +48,10 @@ class EpisodicMethod(Method):
     """Trains all its modules on the cross-entropy of `classify`."""
 
     options: EpisodicOptions
+    search_space: ClassVar[dict[str, Any]] = {
+        "lr": Between(3e-4, 1e-2, log=True),
+        "augment": Between(0, 1.5),
+    }
     default_backbone: ClassVar[str | Mapping[str, str]] = "conv4"
     recipes: ClassVar[Recipes] = {
         "smoke": {"steps": 5, "train_ways": 5, "train_queries": 2},

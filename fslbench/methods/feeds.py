@@ -77,7 +77,7 @@ class Episodic(Shape):
                 positions = self._unlabelled(data.hidden, episodes, same, random)
                 unlabelled = change(data.hidden_inputs[positions])
             tasks = TrainingTask(
-                **vars(make_task(data.inputs, episodes, change)) | {"seeds": None},
+                **vars(replace(make_task(data.inputs, episodes, change), seeds=None)),
                 query_labels=to_device(episodes.query_labels, data.inputs.device),
                 unlabelled=unlabelled,
                 unlabelled_classes="same" if same else "other",

@@ -44,9 +44,12 @@ class Method(nn.Module):
     """
 
     name: ClassVar[str]
+    display_name: ClassVar[str | None] = None  # in tables and figures, as its paper writes it
     citation: ClassVar[Citation | None] = None
     options: Options  # Annotate this with a subclass to have options.
     recipes: ClassVar[Recipes] = {}  # what each recipe changes, on top of the bases' changes
+    # For `tune`: each option's `Between` or list of choices, on top of the bases'. None drops one.
+    search_space: ClassVar[dict[str, Any]] = {}
     test_options: ClassVar[Sequence[str]] = ()  # options whose --set only the test sees
     input_files: ClassVar[Sequence[Path | str]] = ()  # files or folders that it reads
     default_backbone: ClassVar[str | Mapping[str, str] | None] = None  # one, or one per recipe
@@ -69,7 +72,8 @@ class Method(nn.Module):
 
     def __init_subclass__(cls) -> None:
         remember_source(cls)
-        cls.citation = vars(cls).get("citation")  # A variant is not the paper's method.
+        for own in ("display_name", "citation"):  # A variant is not the paper's method.
+            setattr(cls, own, vars(cls).get(own))
         cls.replayable = vars(cls).get("replayable", False)
 
     def build(self) -> None:

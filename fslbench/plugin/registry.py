@@ -89,7 +89,7 @@ class Registry:
             self._offers[kind, offer.name][offer] = origin
 
 
-def summary(offer: type) -> str:
+def summary(offer: object) -> str:
     """The first line of a class's own docstring."""
     return inspect.cleandoc(offer.__doc__ or "").partition("\n")[0]
 

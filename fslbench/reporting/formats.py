@@ -1,105 +1,106 @@
-"""Writes a table as text, Markdown, LaTeX, CSV or JSON. Users' names stay text in each."""
+"""Writes a table as text, Markdown, CSV or JSON. Users' names stay text in each."""
 
 import csv
 import io
 import json
 import re
+import shutil
+import textwrap
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import fields
-from itertools import groupby
 from typing import Any
 
-from tabulate import tabulate
+from rich.cells import cell_len, chop_cells, set_cell_size
 
-from fslbench.reporting.layout import Cell, Table
+from fslbench.reporting.caption import caption, notes
+from fslbench.reporting.latex import as_latex, as_tabular
+from fslbench.reporting.layout import Block, Cell, Table
+from fslbench.results.selectors import settings_of
 from fslbench.support.console import printable
 
-_LATEX = {
-    **{character: "\\" + character for character in "&%$#_{}"},
-    **{character: f"{{{character}}}" for character in "[]*"},  # `\\` would take these as options.
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "±": r"$\pm$",
-    "→": r"$\rightarrow$",
-    "Δ": r"$\Delta$",
-    "²": r"$^2$",
-    "†": r"$^\dagger$",
-    "‡": r"$^\ddagger$",
-    "§": r"\S{}",
-    "¶": r"\P{}",
-}
-
-
-def dataset_spans(table: Table) -> list[tuple[str, int]]:
-    """Each dataset's title, and how many columns it stands above."""
-    return [(title, len(list(run))) for title, run in groupby(top for top, _ in table.headings)]
+ROW_KEYS = (
+    *("method", "label", "backbone", "pretraining", "recipe"),
+    *("outside_data", "transductive", "conditions", "trials"),
+)
+GAP, NARROWEST = 2, 20
 
 
 def as_text(table: Table) -> str:
-    # Each dataset's title stands once, wrapped at its commas so that columns stay narrow.
-    tops = [
-        text
-        for title, span in dataset_spans(table)
-        for text in (printable(title).replace(", ", ",\n"), *[""] * (span - 1))
+    width = max(NARROWEST, table.width or shutil.get_terminal_size().columns)
+    blocks = table.blocks(lambda block: _span(_widths(block, width // 2)) <= width)
+    sentences = [printable(each).replace("Bold:", "*", 1) for each in caption(table) + notes(table)]
+    lines = [line for sentence in sentences for line in _wrapped(sentence, width)]
+    return "\n\n".join([*(_text_block(block, width) for block in blocks), "\n".join(lines)])
+
+
+def _text_block(block: Block, width: int) -> str:
+    widths, leading = _widths(block, width // 2), len(block.leading)
+    while _span(widths) > width and max(widths) > 2:  # Even one column of results is too wide.
+        widths[widths.index(max(widths))] -= 1
+
+    def lines(texts: Iterable[str], widths: list[int]) -> Iterator[str]:
+        cells = [_wrapped(text, each) for text, each in zip(texts, widths, strict=True)]
+        for number in range(max(map(len, cells))):
+            parts = ("".join(cell[number : number + 1]) for cell in cells)
+            yield (" " * GAP).join(map(set_cell_size, parts, widths)).rstrip()
+
+    spans, first = [_span(widths[:leading])], leading
+    for _, strips in block.spans:
+        spans.append(_span(widths[first : first + len(strips)]))
+        first += len(strips)
+    written = [
+        *lines(["", *(title for title, _ in block.spans)], spans),
+        *lines((strip.heading for strip in block.strips), widths),
     ]
-    lines = [top.splitlines() for top in tops]
-    height = max(map(len, lines))
-    headings = ["\n" * height + heading for heading in table.leading] + [
-        "\n".join([*top, *[""] * (height - len(top)), own])
-        for top, (_, own) in zip(lines, table.headings, strict=True)
-    ]
-    body = _written(table, printable, "{} *")
-    notes = [printable(note).replace("Bold:", "*", 1) for note in table.notes]
-    return "\n".join([tabulate(body, headings, disable_numparse=True), "", *notes])
+    for group, rows in block.sections:
+        written += lines(("-" * each for each in widths), widths)
+        written += _wrapped(f"{group}:", width) if group else []
+        written += (line for row in rows for line in lines(map(_starred, row), widths))
+    return "\n".join(written)
+
+
+def _widths(block: Block, most: int) -> list[int]:
+    texts = ([strip.heading, *map(_starred, strip.cells)] for strip in block.strips)
+    widths = [min(most, max(map(cell_len, each))) for each in texts]
+    return block.widened(widths, cell_len, GAP, most)
+
+
+def _span(widths: list[int]) -> int:
+    return sum(widths) + GAP * (len(widths) - 1)
+
+
+def _starred(cell: Cell) -> str:
+    return printable(str(cell)) + " *" * cell.bold
+
+
+def _wrapped(text: str, width: int) -> list[str]:
+    """Some scripts take two places for a character."""
+    lines = textwrap.wrap(printable(text), width, break_on_hyphens=False)
+    return [piece for line in lines for piece in chop_cells(line, width)]
 
 
 def as_markdown(table: Table) -> str:
-    def escape(text: str) -> str:
-        return re.sub(r"([\\`*_\[\]<>|~&$#!@])", r"\\\1", printable(text))
+    def fits(block: Block) -> bool:
+        return not table.width or max(map(len, _markdown_block(block))) <= table.width
 
-    headings = [*table.leading, *(escape(f"{top}, {own}") for top, own in table.headings)]
-    grid = tabulate(_written(table, escape, "**{}**"), headings, "github", disable_numparse=True)
-    return "\n".join([grid, "", *map(escape, table.notes)])
+    blocks = ["\n".join(_markdown_block(block)) for block in table.blocks(fits)]
+    return "\n\n".join([*blocks, "\n".join(map(_markdown, caption(table) + notes(table)))])
 
 
-def as_latex(table: Table) -> str:
-    def escape(text: str) -> str:
-        return "".join(_LATEX.get(character, character) for character in printable(text))
+def _markdown_block(block: Block) -> list[str]:
+    def written(cell: Cell) -> str:
+        text = f"**{_markdown(cell.text)}**" if cell.bold else _markdown(cell.text)
+        return f"{text} {cell.marks}".strip()
 
-    def line(cells: Iterable[str]) -> str:
-        return " & ".join(cells) + r" \\"
+    rows = [[_markdown(f"{strip.top} {strip.heading}".strip()) for strip in block.strips]]
+    rows.append(["---"] * len(block.strips))
+    for group, cells in block.sections:
+        rows += [[f"*{_markdown(group)}*", *[""] * (len(block.strips) - 1)]] if group else []
+        rows += (list(map(written, row)) for row in cells)
+    return [f"| {' | '.join(row)} |" for row in rows]
 
-    tops, rules, column = [], [], len(table.leading) + 1
-    for title, span in dataset_spans(table):
-        stacked = r"\\".join(map(escape, title.split(", ")))
-        tops.append(rf"\multicolumn{{{span}}}{{c}}{{\shortstack{{{stacked}}}}}")
-        rules.append(rf"\cmidrule(lr){{{column}-{column + span - 1}}}")
-        column += span
-    body = [line(cells) for cells in _written(table, escape, r"\textbf{{{}}}")]
-    if table.published:
-        body.insert(len(table.grid.rows), r"\midrule")
-    return "\n".join(
-        [
-            r"% Needs \usepackage{booktabs}.",
-            rf"\begin{{tabular}}{{{'l' * len(table.leading)}{'c' * len(table.headings)}}}",
-            r"\toprule",
-            line([""] * len(table.leading) + tops),
-            " ".join(rules),
-            line([*table.leading, *(escape(own) for _, own in table.headings)]),
-            r"\midrule",
-            *body,
-            r"\bottomrule",
-            *(
-                line([rf"\multicolumn{{{column - 1}}}{{l}}{{\footnotesize {escape(note)}}}"])
-                for note in table.notes
-            ),
-            r"\end{tabular}",
-        ]
-    )
+
+def _markdown(text: str) -> str:
+    return re.sub(r"([\\`*_\[\]<>|~&$#!@])", r"\\\1", printable(text))
 
 
 def as_csv(table: Table) -> str:
@@ -115,6 +116,7 @@ FORMATS: dict[str, Callable[[Table], str]] = {
     "text": as_text,
     "markdown": as_markdown,
     "latex": as_latex,
+    "tabular": as_tabular,
     "csv": as_csv,
     "json": as_json,
 }
@@ -137,31 +139,30 @@ def write_csv(columns: list[str], rows: Iterable[Mapping[str, Any]]) -> str:
     return output.getvalue()
 
 
-def _written(table: Table, escape: Callable[[str], str], bold: str) -> list[list[str]]:
-    def write(cell: Cell) -> str:
-        return bold.format(escape(cell.text)) if cell.bold else cell.text and escape(cell.text)
-
-    return [[write(cell) for cell in line] for line in table.body]
-
-
 def _entries(table: Table) -> Iterator[dict[str, Any]]:
     """One entry for each filled cell, for programs to read."""
     for column, scores in table.scores.items():
         for score in scores:
             row, gap = score.row, score.gap
             yield {
-                **{f.name: getattr(row, f.name) for f in fields(row) if f.name != "cells"},
+                **{key: getattr(row, key) for key in ROW_KEYS},
+                "name": table.row_names.name(row),
+                "group": table.groups.get(row),
+                **{
+                    f"option_{key}": settings_of(row.cells[column][0]).get(key)
+                    for key in table.options
+                },
                 **column._asdict(),
                 "accuracy": score.accuracy.mean,
                 **score.pool.accuracy.intervals(),
                 "interval": score.pool.accuracy.shown_interval,
                 "best": score.best,
-                "seeds": score.seeds,
+                "seeds": [run.seed for run in row.cells[column]],
                 "trainings": len(score.pool.trainings),
                 "outdated": column in row.outdated,
                 "published": None,
                 **({"difference": gap.shown.mean, **gap.intervals("difference_")} if gap else {}),
-                **({"worst": score.worst} if "worst" in table.extras else {}),
+                **{extra.key: extra.value(score) for extra in table.extras},
                 "training_seconds": score.training_seconds,
                 "episode_seconds": score.episode_seconds,
                 "runs": [record.id for record in row.cells[column]],

@@ -1,240 +1,210 @@
-"""What a table says, apart from how a format writes it."""
+"""What a table's cells say, apart from how a format writes them."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from statistics import fmean
+from itertools import groupby
+from string import ascii_lowercase
+from typing import Any, NamedTuple, TypeVar
 
+from fslbench.reporting.names import ColumnNames, RowNames, marks_of
 from fslbench.reporting.published import PublishedRow
+from fslbench.reporting.scores import Extra, Score, scores_of, with_interval
 from fslbench.results.grouping import Grid, Row
 from fslbench.results.places import Column
-from fslbench.results.pooling import Measure, Pool, backbones_differ
-from fslbench.results.statistics import LEVEL, Estimate, as_matrix, tukey, worst_share
-from fslbench.specs.spec import USUAL_PRETRAINING
-from fslbench.support.errors import listed
+from fslbench.results.selectors import settings_of
+from fslbench.specs.values import spelled_value
 
-EXTRAS = {"worst": "worst 5%", "times": "training, per episode"}
-TRANSDUCTIVE, OUTSIDE_DATA, OTHER_PROTOCOL, OUTDATED = "†", "‡", "§", "¶"
+OTHER_PROTOCOL, OUTDATED, TICK, CROSS = "§", "¶", "✓", "×"
+Width = TypeVar("Width", int, float)
 
 
-@dataclass
-class Score:
-    """One row's result in one column."""
+class Cell(NamedTuple):
+    text: str = ""
+    bold: bool = False
+    marks: str = ""  # which the caption explains
 
-    row: Row
-    column: Column
-    pool: Pool
-    best: bool = False  # the best of its kind, or not significantly worse
-    gap: Measure | None = None  # against the baseline
+    def __str__(self) -> str:
+        return f"{self.text} {self.marks}".strip()
 
-    @property
-    def accuracy(self) -> Estimate:
-        return self.pool.accuracy.shown
 
-    @property
-    def seeds(self) -> list[int]:
-        return sorted(record.seed for record in self.row.cells[self.column])
+class Strip(NamedTuple):
+    """A column of the printed table."""
 
-    @property
-    def worst(self) -> float:
-        return worst_share(as_matrix(self.pool.scores))
-
-    @property
-    def training_seconds(self) -> float:
-        return fmean(record.seconds.get("training", 0) for record in self.row.cells[self.column])
-
-    @property
-    def episode_seconds(self) -> float:
-        runs = self.row.cells[self.column]
-        return fmean(record.seconds.get("episodes", 0) / record.episodes for record in runs)
+    top: str  # the heading that spans it and its neighbours; none for those that name the rows
+    heading: str
+    cells: list[Cell]
 
 
 @dataclass(frozen=True)
-class Cell:
-    text: str = ""
-    bold: bool = False
+class Block:
+    """The columns that name the rows, and as many others as fit beside them."""
+
+    leading: list[Strip]
+    values: list[Strip]
+    groups: list[str | None]  # of each row
+
+    @property
+    def strips(self) -> list[Strip]:
+        return [*self.leading, *self.values]
+
+    @property
+    def spans(self) -> list[tuple[str, list[Strip]]]:
+        return [(top, list(strips)) for top, strips in groupby(self.values, lambda s: s.top)]
+
+    def widened(
+        self, widths: list[Width], measure: Callable[[str], Width], gap: Width, most: Width
+    ) -> list[Width]:
+        """The columns' widths, with room for the longest word of each spanning heading."""
+        widths, end = list(widths), len(self.leading)
+        for title, strips in self.spans:
+            start, end = end, end + len(strips)
+            others = sum(widths[start : end - 1]) + gap * (len(strips) - 1)
+            word = min(most, max(map(measure, title.split(" "))))
+            widths[end - 1] = max(widths[end - 1], word - others)
+        return widths
+
+    @property
+    def sections(self) -> list[tuple[str | None, list[list[Cell]]]]:
+        """Each group's rows, without those that are empty here."""
+        rows = zip(self.groups, *(strip.cells for strip in self.strips), strict=True)
+        filled = [row for row in rows if any(c.text for c in row[1 + len(self.leading) :])]
+        runs = groupby(filled, lambda row: row[0])
+        return [(name, [list(row[1:]) for row in run]) for name, run in runs]
 
 
 @dataclass
 class Table:
     grid: Grid
     baseline: Row | None = None
-    extras: Sequence[str] = ()
+    extras: Sequence[Extra] = ()
     published: Sequence[PublishedRow] = ()
+    options: Sequence[str] = ()  # which get a column each
+    groups: Mapping[Row, str | None] = field(default_factory=dict)
+    title: str = ""
+    label: str = "tab:results"
+    width: int | None = None  # in characters
     remarks: list[str] = field(default_factory=list)
 
     @cached_property
     def scores(self) -> dict[Column, list[Score]]:
-        columns: dict[Column, list[Score]] = {column: [] for column in self.grid.columns}
-        for row in self.grid.rows:
-            for column in row.cells:
-                score = Score(row, column, row.pool(column))
-                if self.baseline and column in self.baseline.cells and row != self.baseline:
-                    score.gap = score.pool.minus(self.baseline.pool(column))
-                columns[column].append(score)
-        for scores in columns.values():
-            for kind in {_kind(score.row) for score in scores}:
-                _mark_best([score for score in scores if _kind(score.row) == kind])
-        return columns
+        return scores_of(self.grid, self.baseline)
 
     @cached_property
-    def pretrainings(self) -> set[str]:
-        return {row.pretraining for row in self.grid.rows if row.pretraining}
+    def row_names(self) -> RowNames:
+        return RowNames(self.grid.rows, self.options)
 
     @cached_property
-    def leading(self) -> list[str]:
-        """The headings of the columns that name a row."""
-        return ["Method", "Backbone", *["Pretraining"] * (len(self.pretrainings) > 1), "Recipe"]
+    def column_names(self) -> ColumnNames:
+        return ColumnNames(self.grid)
 
     @cached_property
-    def headings(self) -> list[tuple[str, str]]:
-        """For each column after the leading ones, its dataset's title and its own."""
-        others = ["Δ"] * bool(self.baseline) + [EXTRAS[name] for name in self.extras]
-        return [
-            (self.grid.dataset_title(column), title)
-            for column in self.grid.columns
-            for title in (self.grid.shots_title(column), *others)
-        ]
-
-    @cached_property
-    def body(self) -> list[list[Cell]]:
-        width = len(self.headings) // len(self.grid.columns)
-        lines = {row: [Cell()] * len(self.headings) for row in self.grid.rows}
-        for position, scores in enumerate(self.scores.values()):
-            for score in scores:
-                lines[score.row][position * width : (position + 1) * width] = self._cells(score)
-        body = [[*self._names(row), *lines[row]] for row in self.grid.rows]
-        for row in self.published:
-            line = self._names(row)
-            for column in self.grid.columns:
-                figure = row.figures.get(column)
-                mark = f" {OTHER_PROTOCOL}" if figure and figure.differences else ""
-                text = with_interval(figure.accuracy, figure.ci95) + mark if figure else ""
-                line += [Cell(text), *[Cell()] * (width - 1)]
-            body.append(line)
-        return body
-
-    @cached_property
-    def notes(self) -> list[str]:
-        rows: list[Row | PublishedRow] = [*self.grid.rows, *self.published]
-        alike = " of its kind († and ‡ apart)" * (len(set(map(_kind, self.grid.rows))) > 1)
-        baseline = self.baseline and self.baseline.title
-        notes = {
-            f"Bold: the best{alike}, and all not significantly worse (paired, Tukey).": True,
-            f"Pretraining: {min(self.pretrainings, default='')}.": (
-                len(self.pretrainings) == 1 and USUAL_PRETRAINING not in self.pretrainings
-            ),
-            f"Δ: the paired difference from {baseline}.": baseline,
-            f"{TRANSDUCTIVE} Transductive: queries inform each other.": any(
-                row.transductive for row in rows
-            ),
-            f"{OUTSIDE_DATA} Uses outside data, which may include the test classes.": any(
-                row.outside_data for row in rows
-            ),
-            f"{OUTDATED} Made with older source code than the row's newest run.": any(
-                row.outdated for row in self.grid.rows
-            ),
-            "Some heads with one pretraining have different backbones, and can't be paired on the "
-            "same weights.": any(map(_mixes_backbones, self.scores.values())),
+    def choices(self) -> dict[str, list[str]]:
+        """What each measured row was run with. A choice that none differs in is not a column."""
+        rows = self.grid.rows
+        return {
+            "Backbone": [row.backbone for row in rows],
+            "Pretraining": [row.pretraining or "" for row in rows],
+            "Recipe": [row.recipe for row in rows],
+            "Trials": [str(row.trials) for row in rows],
         }
-        differences = {
-            f"{OTHER_PROTOCOL} {row.source}, {column.dataset}: {figure.differences}.": None
-            for row in self.published
-            for column, figure in row.figures.items()
-            if figure.differences
-        }
-        applying = [note for note, applies in notes.items() if applies]
-        return [
-            *self._interval_notes(),
-            *applying,
-            *self.hidden_records,
-            *differences,
-            *self.remarks,
-        ]
 
-    @property
-    def hidden_records(self) -> list[str]:
-        superseded, retrained = self.grid.superseded, self.grid.retrained
-        others = listed((f"{run.method} {run.accuracy:.2f} (run {run.id})" for run in retrained), 3)
-        notes = {
-            f"Supersedes {superseded} record(s) made with older source code.": superseded,
-            f"Some runs were trained twice, to other weights. Not shown: {others}.": retrained,
-        }
-        return [note for note, applies in notes.items() if applies]
+    @cached_property
+    def constants(self) -> dict[str, str]:
+        values = {heading: set(each) - {""} for heading, each in self.choices.items()}
+        values["Backbone"] |= {row.backbone for row in self.published}
+        return {heading: min(each, default="") for heading, each in values.items() if len(each) < 2}
 
-    def _interval_notes(self) -> list[str]:
-        pools = [score.pool for scores in self.scores.values() for score in scores]
-        luck = ", not training luck (one training)"
-        if any(len(pool.trainings) > 1 for pool in pools):
-            luck = " and, where a cell counts seeds, their spread"
-        notes = [
-            f"Accuracy in percent. ± is a 95% interval that covers the choice of episodes{luck}."
-        ]
-        own = [pool for pool in pools if pool.accuracy.own_data]
-        if any(pool.accuracy.counts_images for pool in own):
-            notes.append("On your own data, it also covers which images the data happens to hold.")
-        if lacking := {pool.records[0].method for pool in own if not pool.accuracy.counts_images}:
-            notes.append(
-                f"Repeat the runs of {listed(sorted(lacking))}: ± ignores the luck of the images."
-            )
-        return notes
+    @cached_property
+    def seed_marks(self) -> dict[str, str]:
+        """A letter for each count of seeds, but none for the commonest."""
+        counts = Counter(score.pool.count for each in self.scores.values() for score in each)
+        return dict(zip(dict(counts.most_common()), ["", *ascii_lowercase], strict=False))
 
-    def _names(self, row: Row | PublishedRow) -> list[Cell]:
-        marks = TRANSDUCTIVE * row.transductive + OUTSIDE_DATA * row.outside_data
-        names = {
-            "Method": f"{row.title} {marks}".strip(),
-            "Backbone": row.backbone,
-            "Pretraining": (row.pretraining or "") if isinstance(row, Row) else "",
-            "Recipe": row.recipe if isinstance(row, Row) else row.origin,
-        }
-        return [Cell(names[heading]) for heading in self.leading]
+    def blocks(self, fits: Callable[[Block], bool] = lambda block: True) -> list[Block]:
+        """The table in pieces that fit. A dataset is divided only if it does not fit alone."""
+        several = len(set(self.groups.values())) > 1
+        groups = [self.groups.get(row) if several else None for row in self.grid.rows]
+        groups += [f"Published: {row.source}" for row in self.published]
+        leading = self._leading()
 
-    def _cells(self, score: Score) -> list[Cell]:
-        text = with_interval(score.accuracy.mean, score.accuracy.ci95)
-        if len(score.pool.trainings) > 1:
-            text += f" ({score.pool.count})"
-        if score.column in score.row.outdated:
-            text += f" {OUTDATED}"
-        cells = [Cell(text, score.best)]
-        if self.baseline:
-            gap = score.gap.shown if score.gap else None
-            cells.append(Cell(with_interval(gap.mean, gap.ci95, "+") if gap else ""))
-        for extra in self.extras:
-            if extra == "worst":
-                cells.append(Cell(f"{score.worst:.2f}"))
-            else:
-                times = f"{score.training_seconds:.0f} s, {1000 * score.episode_seconds:.2f} ms"
-                cells.append(Cell(times))
-        return cells
+        def block(strips: list[Strip]) -> Block:
+            return Block(leading, strips, groups)
 
+        def pieces(columns: list[list[Strip]]) -> list[list[Strip]]:
+            whole = [strip for strips in columns for strip in strips]
+            if len(whole) == 1 or fits(block(whole)):
+                return [whole]
+            parts = [[each] for each in columns] if columns[1:] else [[[each]] for each in whole]
+            return [piece for part in parts for piece in pieces(part)]
 
-def with_interval(mean: float, ci95: float | None, sign: str = "") -> str:
-    return f"{mean:{sign}.2f}" if ci95 is None else f"{mean:{sign}.2f} ± {ci95:.2f}"
+        packed: list[list[Strip]] = []
+        for _, columns in groupby(map(self._strips, self.grid.columns), lambda each: each[0].top):
+            for piece in pieces(list(columns)):
+                if packed and fits(block(packed[-1] + piece)):
+                    packed[-1] += piece
+                else:
+                    packed.append(piece)
+        return list(map(block, packed))
 
+    def _leading(self) -> list[Strip]:
+        rows, published = self.grid.rows, self.published
+        names = [Cell(self.row_names.name(row), marks=marks_of(row)) for row in rows]
+        names += [Cell(row.method, marks=marks_of(row)) for row in published]
+        texts = {key: each for key, each in self.choices.items() if key not in self.constants}
+        texts |= {key: [self._option(row, key) for row in rows] for key in self.options}
+        strips = [Strip("", "Method", names)]
+        for heading, each in texts.items():
+            theirs = [row.backbone if heading == "Backbone" else "" for row in published]
+            strips.append(Strip("", heading, [Cell(text) for text in (*each, *theirs)]))
+        return strips
 
-def _kind(row: Row) -> tuple[bool, bool]:
-    """Rows compete only with those that have the same advantages."""
-    return row.transductive, row.outside_data
+    def _option(self, row: Row, key: str) -> str:
+        """Where a recipe or a search chose it for each column, every column's value."""
+        runs = [run for column in self.grid.columns for run in row.cells.get(column, ())]
+        values = [known[key] for run in runs if key in (known := settings_of(run))]
+        return " / ".join(text for text, _ in groupby(map(_shown, values)))
 
+    def _strips(self, column: Column) -> list[Strip]:
+        scores = {score.row: score for score in self.scores[column]}
+        top, own = self.column_names.top(column), self.column_names.own(column)
+        if self.extras:  # These may end up in another block than their accuracy.
+            top, own = f"{top}, {own}", "accuracy"
 
-def _mixes_backbones(scores: list[Score]) -> bool:
-    firsts: dict[str, Pool] = {}
-    for score in scores:
-        run = score.pool.records[0]
-        options = {key: value for key, value in run.options.items() if key.startswith("pretrain_")}
-        options.pop("pretrain_seed", None)
-        alike = repr((run.pretraining, run.backbone, run.image_size, run.protocol, options))
-        if backbones_differ(firsts.setdefault(alike, score.pool), score.pool):
-            return True
-    return False
+        def strip(
+            heading: str, cell: Callable[[Score], Cell], theirs: Sequence[Cell] = ()
+        ) -> Strip:
+            cells = [cell(scores[row]) if row in scores else Cell() for row in self.grid.rows]
+            return Strip(top, heading, [*cells, *(theirs or [Cell()] * len(self.published))])
+
+        def extra(each: Extra) -> Strip:
+            def cell(score: Score) -> Cell:
+                return Cell("" if (value := each.value(score)) is None else each.text(value))
+
+            return strip(each.heading, cell)
+
+        published = [_published(row, column) for row in self.published]
+        gaps = [strip("Δ", _gap)] if self.baseline else []
+        return [strip(own, self._accuracy, published), *gaps, *map(extra, self.extras)]
+
+    def _accuracy(self, score: Score) -> Cell:
+        marks = self.seed_marks[score.pool.count] + OUTDATED * (score.column in score.row.outdated)
+        return Cell(with_interval(score.accuracy.mean, score.accuracy.ci95), score.best, marks)
 
 
-def _mark_best(scores: list[Score]) -> None:
-    """The leader is picked from the same data, so each test allows for the number of rows."""
-    leader, *others = sorted(scores, key=lambda score: -score.accuracy.mean)
-    leader.best = True
-    for other in others:
-        gap = leader.pool.minus(other.pool).shown
-        # One episode allows no test, and then only a tie shares the lead.
-        unclear = gap.p_value is not None and tukey(gap.p_value, len(scores)) >= LEVEL
-        other.best = gap.mean <= 0 or unclear
+def _gap(score: Score) -> Cell:
+    return Cell(with_interval(score.gap.shown.mean, score.gap.shown.ci95, "+") if score.gap else "")
+
+
+def _published(row: PublishedRow, column: Column) -> Cell:
+    if (figure := row.figures.get(column)) is None:
+        return Cell()
+    marks = OTHER_PROTOCOL * bool(figure.differences)
+    return Cell(with_interval(figure.accuracy, figure.ci95), marks=marks)
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, bool):
+        return TICK if value else CROSS
+    return f"{value:g}" if isinstance(value, float) else spelled_value(value)

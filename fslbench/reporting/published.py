@@ -29,14 +29,6 @@ class PublishedRow:
     outside_data: bool
     figures: dict[Column, PublishedFigure] = field(default_factory=dict)
 
-    @property
-    def title(self) -> str:
-        return self.method
-
-    @property
-    def origin(self) -> str:
-        return f"published: {self.source}"
-
 
 def published_rows(grid: Grid) -> list[PublishedRow]:
     """Rows for the complete benchmarks in a table. A partial copy never gets any."""
@@ -60,7 +52,8 @@ def published_rows(grid: Grid) -> list[PublishedRow]:
             ci95 = float(entry["ci95"]) if entry["ci95"] else None
             differences = _differences(entry, column, grid)
             row.figures[column] = PublishedFigure(float(entry["accuracy"]), ci95, differences)
-    return list(rows.values())
+    sources = list(dict.fromkeys(row.source for row in rows.values()))
+    return sorted(rows.values(), key=lambda row: sources.index(row.source))
 
 
 def _differences(entry: dict[str, str], column: Column, grid: Grid) -> str:

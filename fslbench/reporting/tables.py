@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from fslbench.reporting.caption import notes
 from fslbench.reporting.formats import FORMATS
-from fslbench.reporting.layout import EXTRAS, Table
+from fslbench.reporting.layout import Table
 from fslbench.reporting.published import published_rows
-from fslbench.results.grouping import Grid, Row, arrange
+from fslbench.reporting.scores import EXTRAS
+from fslbench.reporting.selection import Selection
+from fslbench.results.grouping import Grid, Row
 from fslbench.results.record import Record
-from fslbench.results.selectors import of_dataset, only_row, select
-from fslbench.results.store import ResultStore
+from fslbench.results.selectors import only_row, select, settings_of
 from fslbench.support.console import say
 from fslbench.support.errors import UserError, unknown
 
@@ -18,66 +20,65 @@ def table(
     results: Path | str = "results",
     *,
     format: str = "text",
+    methods: Sequence[str] = (),
     datasets: Sequence[str] = (),
+    shots: Sequence[int] = (),
     suite: Path | str | None = None,
     recipe: str | None = None,
     on: str | None = None,
+    columns: Sequence[str] = (),
     baseline: str | None = None,
     show: Sequence[str] = (),
     published: bool = False,
+    caption: str | None = None,
+    latex_label: str | None = None,
+    width: int | None = None,
 ) -> str:
-    """A row for each method, backbone and recipe; a column for each dataset and shot count.
+    """A row for each method with its choices; a column for each dataset and shot count.
 
-    `baseline` is a selector to show differences from. `show` adds "worst" or "times".
+    `methods` and `baseline` are selectors. `columns` are options to show, and `show` adds measures.
     """
-    for kind, names, known in (("format", [format], FORMATS), ("column", show, EXTRAS)):
+    show, columns = _names(show), _names(columns)
+    for kind, names, known in (("format", [format], FORMATS), ("value of --show", show, EXTRAS)):
         for name in names:
             if name not in known:
                 raise unknown(kind, name, known)
-    records = _filtered(ResultStore(results).records(), datasets, suite, recipe)
-    on = on or ("val" if suite and records and all(r.on == "val" for r in records) else "test")
-    if on not in ("test", "val"):
-        raise unknown("value of --on", on, ("test", "val"))
-    shown = [record for record in records if record.on == on]
-    remarks = []
-    if on == "test" and len(shown) < len(records):
-        remarks = [f"{len(records) - len(shown)} run(s) on validation classes: see --on val."]
-    if not shown:
-        say(" ".join([f"No matching runs in {results}.", *(remarks or ["Try `fslbench run`."])]))
+    chosen = Selection(results, methods, datasets, shots, suite, recipe, on)
+    if not chosen.records:
+        remarks = chosen.remarks or ["Try `fslbench run`."]
+        say(" ".join([f"No matching runs in {results}.", *remarks]))
         return "[]" if format == "json" else ""
-    grid = arrange(shown)
-    control = _baseline_row(grid, shown, baseline) if baseline else None
-    content = Table(grid, control, show, published_rows(grid) if published else (), remarks)
-    for note in content.hidden_records if format in ("csv", "json") else ():
+    options = {key for record in chosen.records for key in settings_of(record)} if columns else ()
+    for name in columns:
+        if name not in options:
+            raise unknown("option among these runs", name, options)
+    grid = chosen.grid
+    subject = chosen.suite.path.stem if chosen.suite else "-".join(chosen.datasets)
+    content = Table(
+        grid,
+        _baseline_row(grid, chosen.records, baseline) if baseline else None,
+        [extra for name in show for extra in EXTRAS[name]],
+        published_rows(grid) if published else (),
+        columns,
+        chosen.groups,
+        title=(chosen.suite.title if chosen.suite else "") if caption is None else caption,
+        label=latex_label or "-".join([f"tab:{subject}", *columns]),
+        width=width,
+        remarks=chosen.remarks,
+    )
+    for note in notes(content) if format in ("csv", "json") else ():
         say(note)
     return FORMATS[format](content)
 
 
-def _filtered(
-    records: list[Record], datasets: Sequence[str], suite: Path | str | None, recipe: str | None
-) -> list[Record]:
-    if suite:
-        from fslbench.suites.suite import load_suite
-
-        records = load_suite(suite, recipe).select(records)
-    elif recipe:
-        records = [record for record in records if record.recipe == recipe]
-    wanted = set()
-    for name in datasets:
-        if not (matches := of_dataset(records, name)):
-            known = {run.location.path if run.location else run.dataset for run in records}
-            raise unknown("dataset among the stored runs", name, known)
-        wanted |= set(map(id, matches))
-    return [record for record in records if not datasets or id(record) in wanted]
+def _names(given: Sequence[str]) -> list[str]:
+    """Each may be several, between commas."""
+    texts = [given] if isinstance(given, str) else given
+    return list({name.strip(): 1 for text in texts for name in text.split(",") if name.strip()})
 
 
 def _baseline_row(grid: Grid, records: list[Record], selector: str) -> Row:
     chosen = set(map(id, select(records, selector)))
-    rows = [
-        row
-        for row in grid.rows
-        if any(id(record) in chosen for runs in row.cells.values() for record in runs)
-    ]
-    if not rows:
+    if not (rows := [row for row in grid.rows if chosen & set(map(id, row.runs))]):
         raise UserError(f"The baseline '{selector}' is superseded by a newer run.")
     return only_row(rows, selector)

@@ -11,7 +11,7 @@ from fslbench.results.record import Record
 from fslbench.results.selectors import only_row, select
 from fslbench.results.statistics import LEVEL, as_matrix
 from fslbench.results.store import ResultStore
-from fslbench.support.errors import UserError
+from fslbench.support.errors import UserError, counted, unknown
 
 
 @dataclass(frozen=True)
@@ -33,17 +33,31 @@ class Comparison:
     losses: int
     ties: int
     seeds: tuple[int, int]  # independent trainings
+    trials: tuple[int, int]  # of tuning
     same_backbone: bool | None  # None unless both start from a pretrained or frozen one
     verdict: str
 
 
-def compare(first: str, second: str, results: Path | str = "results") -> list[Comparison]:
-    """Compare what two selectors name, in every setting that both have run."""
-    return compare_among(ResultStore(results).records(), first, second)
+def compare(
+    first: str, second: str, results: Path | str = "results", *, on: str | None = None
+) -> list[Comparison]:
+    """Compare what two selectors name, in every setting that both have run.
+
+    `on` is "test" or "val". Without it, validation classes count only if a side has nothing else.
+    """
+    return compare_among(ResultStore(results).records(), first, second, on)
 
 
-def compare_among(records: Sequence[Record], first: str, second: str) -> list[Comparison]:
+def compare_among(
+    records: Sequence[Record], first: str, second: str, on: str | None = None
+) -> list[Comparison]:
     sides = [select(records, selector) for selector in (first, second)]
+    if on not in (None, "test", "val"):
+        raise unknown("value of --on", str(on), ("test", "val"))
+    chosen = [[run for run in side if run.on == (on or "test")] for side in sides]
+    if on and not all(chosen):
+        raise UserError(f"'{second if chosen[0] else first}' has no run with --on {on}.")
+    sides = chosen if all(chosen) else sides
     firsts, seconds = (sorted({Column.of(record) for record in side}) for side in sides)
     # Failing a shared setting, equal episodes still pair: one side may have trained elsewhere.
     pairs = [(setting, setting) for setting in firsts if setting in seconds] or [
@@ -104,6 +118,7 @@ def _compare_rows(first: Row, second: Row, pair: tuple[Column, Column], title: s
         losses=int((by_episode < 0).sum()),
         ties=int((by_episode == 0).sum()),
         seeds=(len(ours.trainings), len(theirs.trainings)),
+        trials=(first.trials, second.trials),
         same_backbone=None if "" in set.union(*backbones) else backbones[0] == backbones[1],
         verdict=" ".join([finding, _scope(ours, theirs), *said, *_caveats(first, second)]),
     )
@@ -128,7 +143,9 @@ def _scope(*pools: Pool) -> str:
 
 def _caveats(first: Row, second: Row) -> list[str]:
     advantages = {"transductive": "is transductive", "outside_data": "uses outside data"}
-    return [
+    budgets = [counted(row.trials, "trial") if row.trials else "none" for row in (first, second)]
+    unequal = f"Their tuning budgets differ ({' against '.join(budgets)}), which may be the cause."
+    return [unequal] * (first.trials != second.trials) + [
         f"Only {row.title} {words}."
         for advantage, words in advantages.items()
         for row, other in ((first, second), (second, first))

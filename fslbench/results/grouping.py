@@ -20,7 +20,9 @@ from fslbench.results.pooling import Pool
 from fslbench.results.record import Record
 from fslbench.results.versions import choose_versions
 from fslbench.specs.spec import SETTINGS_LENGTH, USUAL_PRETRAINING
+from fslbench.specs.tuning import spelled_space
 from fslbench.specs.values import spelled
+from fslbench.support.errors import counted
 
 
 @dataclass(eq=False)
@@ -33,15 +35,29 @@ class Row:
     pretraining: str | None
     recipe: str
     outside_data: bool
+    budget: tuple[int, str] | None  # the trials of its tuning, and how a suite narrowed them
     transductive: bool
-    conditions: str  # whatever else sets the row apart
+    changes: tuple[tuple[str, str], ...]  # whatever else sets the row apart: a key, and as spelt
     cells: dict[Column, list[Record]] = field(default_factory=dict)
     outdated: set[Column] = field(default_factory=set)  # they ran other code than the newest run
 
     @property
+    def runs(self) -> list[Record]:
+        return [run for cell in self.cells.values() for run in cell]
+
+    @property
+    def conditions(self) -> str:
+        return ", ".join(text for _, text in self.changes)
+
+    @property
+    def trials(self) -> int:
+        return self.budget[0] if self.budget else 0
+
+    @property
     def title(self) -> str:
         name = f"{self.label}: {self.method}" if self.label else self.method
-        return f"{name} ({self.conditions})" if self.conditions else name
+        extras = ", ".join(filter(None, [self.conditions, self.trials and f"trials={self.trials}"]))
+        return f"{name} ({extras})" if extras else name
 
     @property
     def full_title(self) -> str:
@@ -63,38 +79,55 @@ class Grid:
 
     def dataset_title(self, column: Column) -> str:
         """The heading above a group of shot counts, with all that tells it from the others."""
+        names = " → ".join(f"{name} ({split})" for name, split in self.datasets(column))
+        return ", ".join([names, *self.dataset_marks(column)])
+
+    def datasets(self, column: Column) -> list[tuple[str, str]]:
+        """The name and split of the dataset, and of any other that is tested on."""
         protocol = json.loads(column.protocol)
-        kin = {other.data_id for other in self.columns if other[:6] == column[:6]}
-        paths = [self._paths.get(data_id) for data_id in kin]
-        by_path = len(kin) > 1 and all(paths) and len(set(paths)) == len(paths)
-        title = f"{self._paths[column.data_id] if by_path else column.dataset} ({column.split})"
-        if "test_on" in protocol:
-            title += f" → {protocol.pop('test_on')} ({protocol.pop('test_split', '')})"
+        name = self._paths[column.data_id] if self._named_by_path(column) else column.dataset
+        target = (
+            [(protocol["test_on"], protocol.get("test_split", ""))] if "test_on" in protocol else []
+        )
+        return [(name, column.split), *target]
+
+    def dataset_marks(self, column: Column) -> list[str]:
+        protocol = json.loads(column.protocol)
+        others = {k: v for k, v in protocol.items() if k not in ("test_on", "test_split")}
         marks = {
             "generated demo set": column.generated,
             "partial copy": column.partial,
             "validation classes": column.on == "val",
-            f"data {column.data_id[:6]}": len(kin) > 1 and not by_path,
-            spelled(protocol): protocol,
+            f"data {column.data_id[:6]}": self._kin(column)[1:] and not self._named_by_path(column),
+            spelled(others): others,
             f"{column.ways}-way": True,
             f"{column.queries} queries": column.queries != USUAL_QUERIES,
         }
-        return ", ".join([title, *(mark for mark, applies in marks.items() if applies)])
+        return [mark for mark, applies in marks.items() if applies]
 
-    def shots_title(self, column: Column) -> str:
-        title = f"{column.shots}-shot"
-        if column.episodes != USUAL_EPISODES:
-            title += f", {column.episodes} episode{'s' * (column.episodes > 1)}"
-        if sum(other[:-1] == column[:-1] for other in self.columns) > 1:
-            title += f", episodes {column.episodes_id[:6]}"
-        return title
+    def shots_marks(self, column: Column) -> list[str]:
+        twins = sum(other[:-1] == column[:-1] for other in self.columns) > 1
+        marks = {
+            f"{column.shots}-shot": True,
+            counted(column.episodes, "episode"): column.episodes != USUAL_EPISODES,
+            f"episodes {column.episodes_id[:6]}": twins,
+        }
+        return [mark for mark, applies in marks.items() if applies]
 
     def title(self, column: Column) -> str:
-        return f"{self.dataset_title(column)}, {self.shots_title(column)}"
+        return ", ".join([self.dataset_title(column), *self.shots_marks(column)])
+
+    def _kin(self, column: Column) -> list[str]:
+        """The data behind all the columns of this name."""
+        return list({other.data_id for other in self.columns if other[:6] == column[:6]})
+
+    def _named_by_path(self, column: Column) -> bool:
+        paths = [self._paths.get(data_id) for data_id in self._kin(column)]
+        return len(paths) > 1 and all(paths) and len(set(paths)) == len(paths)
 
     @cached_property
     def _paths(self) -> dict[str, str]:
-        runs = (run for row in self.rows for cell in row.cells.values() for run in cell)
+        runs = (run for row in self.rows for run in row.runs)
         return {run.data_id: run.location.path for run in runs if run.location}
 
 
@@ -111,9 +144,7 @@ def arrange(records: Sequence[Record], rivals: Sequence[Record] = ()) -> Grid:
             rows.setdefault(key, Row(*key)).cells[column] = sorted(runs, key=lambda run: run.seed)
     place = {record.id: number for number, record in enumerate(records)}
     for row in rows.values():
-        latest = max(
-            (run for runs in row.cells.values() for run in runs), key=lambda r: place[r.id]
-        )
+        latest = max(row.runs, key=lambda run: place[run.id])
         row.outdated = {c for c, runs in row.cells.items() if _ran_other_code(runs[0], latest)}
     ordered = sorted(rows.values(), key=lambda row: (row.method, row.full_title))
     columns = sorted({column for row in ordered for column in row.cells})
@@ -128,8 +159,11 @@ def _ran_other_code(run: Record, latest: Record) -> bool:
 
 def _row_key(record: Record, differences: Mapping[str, Any]) -> tuple[Any, ...]:
     protocol = {k: v for k, v in record.protocol.items() if k not in COLUMN_PROTOCOL}
-    conditions = spelled({**record.overrides, **protocol, **differences})
-    return *row_names(record), record.transductive, conditions
+    values = {**record.untuned(record.overrides), **protocol, **differences}
+    changes = {key: spelled({key: value}) for key, value in values.items()}
+    narrowed = record.tuning.narrowed if record.tuning else {}
+    changes |= {key: spelled_space({key: each}) for key, each in narrowed.items()}
+    return *row_names(record), record.transductive, tuple(sorted(changes.items()))
 
 
 def _variants(cell: list[Record]) -> list[tuple[dict[str, Any], list[Record]]]:

@@ -51,8 +51,8 @@ class Column(NamedTuple):
 
 # The settings that name a row. Those that name neither a row nor a column are details, which
 # are spelt out only where two runs of a cell differ in them.
-ROW_SETTINGS = ("method", "label", "backbone", "pretraining", "recipe", "outside_data")
-_DETAILS = sorted({*SETTINGS} - {*ROW_SETTINGS, *Column._fields, "seed", "options"})
+ROW_SETTINGS = ("method", "label", "backbone", "pretraining", "recipe", "outside_data", "budget")
+_DETAILS = sorted({*SETTINGS} - {*ROW_SETTINGS, *Column._fields, "seed", "options", "tuning"})
 
 
 def row_names(record: Record) -> tuple[Any, ...]:
@@ -62,7 +62,7 @@ def row_names(record: Record) -> tuple[Any, ...]:
 def details(record: Record) -> dict[str, Any]:
     values = {name: getattr(record, name) for name in _DETAILS}
     values["preprocessing"] = values.pop("preprocessing_id")[:6]
-    return record.options | values
+    return record.untuned(record.options) | values
 
 
 def grouped(records: Iterable[Record], key: Callable[[Record], Any]) -> list[list[Record]]:

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, model_validator
 
+from fslbench.results.diagnostics import Diagnostics
 from fslbench.results.influence import Influence
 from fslbench.specs.spec import AUTOMATIC, GIVEN, USUAL_PRETRAINING, Spec
 from fslbench.support.fingerprint import digest
@@ -36,9 +37,10 @@ class History(BaseModel):
     seconds: float
     chosen_step: int = 0
     points: list[Point]
+    peak_memory: float | None = None  # MB in tensors, in its first step
 
 
-class Record(Spec):
+class Record(Diagnostics, Spec):
     """A run's specification, scores and provenance. Accuracies are in percent."""
 
     model_config = ConfigDict(extra="allow", protected_namespaces=())
@@ -55,6 +57,7 @@ class Record(Spec):
     backbone_id: str = ""  # the pretrained or frozen weights that the method was given
     weights_id: str = ""  # the weights after all training
     model_id: str = ""  # the entry in the cache
+    images_id: str = ""  # that of the scored images
     created: AwareDatetime = datetime.fromtimestamp(0, UTC)
     seconds: dict[str, float] = {}
     hardware: dict[str, str | int] = {}

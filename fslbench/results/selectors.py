@@ -7,6 +7,7 @@ from typing import Any
 
 from fslbench.results.grouping import Row, arrange
 from fslbench.results.record import Record
+from fslbench.results.titles import method_name
 from fslbench.specs.location import Location
 from fslbench.specs.request import Protocol
 from fslbench.specs.values import equal
@@ -14,6 +15,7 @@ from fslbench.support.errors import UserError, listed, unknown
 from fslbench.support.files import name_of_dataset
 
 SHORTEST_ID = 6
+_USUAL_PROTOCOL = Protocol().model_dump()
 _FIELDS = set(Record.model_fields) - {"options", "overrides", "protocol", "episode_accuracies"}
 
 
@@ -24,9 +26,9 @@ def select(records: Sequence[Record], selector: str) -> list[Record]:
     if labelled := [record for record in records if record.label == selector]:
         return labelled
     name, _, text = selector.partition(":")
-    named = [record for record in records if name in (record.method, record.label)] or [
-        record for record in records if len(name) >= SHORTEST_ID and record.id.startswith(name)
-    ]
+    named = [
+        record for record in records if name in (record.method, record.label, method_name(record))
+    ] or [record for record in records if len(name) >= SHORTEST_ID and record.id.startswith(name)]
     if not named:
         known = {text for record in records for text in (record.method, record.label) if text}
         raise unknown("method, label or run id", name, known)
@@ -60,7 +62,7 @@ def of_dataset(records: Sequence[Record], dataset: Path | str) -> list[Record]:
 
 def only_row(rows: Sequence[Row], selector: str) -> Row:
     if len(rows) > 1:
-        matches = "".join(f"\n  {row.full_title}, such as run {_any_run(row).id}" for row in rows)
+        matches = "".join(f"\n  {row.full_title}, such as run {row.runs[0].id}" for row in rows)
         raise UserError(
             f"'{selector}' is ambiguous. Add conditions (METHOD:KEY=VALUE,...) or give an id:"
             f"{matches}"
@@ -71,7 +73,7 @@ def only_row(rows: Sequence[Row], selector: str) -> Row:
 def select_run(records: Sequence[Record], selector: str) -> Record:
     """The one run that a selector means."""
     rows = arrange(select(records, selector)).rows
-    runs = [(row, run) for row in rows for cell in row.cells.values() for run in cell]
+    runs = [(row, run) for row in rows for run in row.runs]
     # Runs that differ only in their test protocol share one trained model.
     if len(rows) > 1 or len({run.model_id for _, run in runs}) > 1:
         matches = "".join(
@@ -82,10 +84,12 @@ def select_run(records: Sequence[Record], selector: str) -> Record:
     return runs[0][1]
 
 
+def settings_of(record: Record) -> dict[str, Any]:
+    """Its options and the protocol's, defaults included."""
+    return _USUAL_PROTOCOL | record.protocol | record.options
+
+
 def _values(record: Record) -> dict[str, Any]:
     own = {name: getattr(record, name) for name in (*_FIELDS, "episodes")}
-    return Protocol().model_dump() | record.protocol | record.options | own
-
-
-def _any_run(row: Row) -> Record:
-    return next(iter(row.cells.values()))[0]
+    own["trials"] = record.tuning.trials if record.tuning else 0
+    return settings_of(record) | own

@@ -37,14 +37,17 @@ class ResultStore:
         reused = dict(sorted(line.partition(" ")[::2] for line in lines))
         return sorted(found, key=lambda r: (max(_time(r.created), reused.get(r.id, "")), r.id))
 
-    def reuse(self, planned_id: str, location: Location | None) -> Record | None:
-        """The newest record of a run, if there is one. It follows its data to a new `location`."""
+    def reuse(self, planned_id: str, location: Location | None, name: str | None) -> Record | None:
+        """The newest record of a run. It follows its data's `location` and its method's `name`."""
         stored = [record for record in self.records(planned_id) if record.id.startswith(planned_id)]
         if not stored:
             return None
         known = stored[-1].location
         if location and known and location.id != known.id and location.path != known.path:
             stored[-1].location = location
+            self.save(stored[-1])
+        if stored[-1].display_name != name:
+            stored[-1].display_name = name
             self.save(stored[-1])
         with (self.folder / REUSE_LOG).open("a") as log:
             log.write(f"{stored[-1].id} {_time(datetime.now(UTC))}\n")

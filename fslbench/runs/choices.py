@@ -50,6 +50,11 @@ def check_installed(*plugins: type[Method] | None) -> None:
             raise UserError(f"{plugin.name} {missing}")
 
 
+def option_names(method: type[Method], pretraining: type[Pretraining] | None) -> list[str]:
+    theirs = prefixed(options_class(pretraining).model_fields) if pretraining else {}
+    return [*options_class(method).model_fields, *theirs]
+
+
 def split_options(
     method: type[Method], pretraining: type[Pretraining] | None, values: Mapping[str, Any]
 ) -> tuple[Options, Options | None]:

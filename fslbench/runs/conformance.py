@@ -153,7 +153,8 @@ def _query_order(subject: _Subject) -> None:
 def _other_episodes(subject: _Subject) -> None:
     method, task = subject.method, subject.task
     probe_episodes(method, task)
-    last = Task(task.support[-1:], task.labels[-1:], task.query[-1:], task.ways, task.seeds[-1:])
+    seeds = task.seeds and task.seeds[-1:]
+    last = Task(task.support[-1:], task.labels[-1:], task.query[-1:], task.ways, seeds)
     if differ(probed(method, task)[-1:], probed(method, last)):
         raise UserError("an episode gets other logits alone than in a batch.")
 

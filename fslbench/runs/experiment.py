@@ -2,13 +2,14 @@
 
 import threading
 import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from importlib.metadata import version
 
-import numpy as np
-
-from fslbench.engine.evaluation import answered_rightly, batch_size
+from fslbench.engine.evaluation import Answers, answer, batch_size, shaped_logits
 from fslbench.engine.fitting import Fitter
+from fslbench.engine.loop import Pruned
 from fslbench.engine.probes import (
     PROBED_EPISODES,
     probe_embedding,
@@ -17,8 +18,9 @@ from fslbench.engine.probes import (
     probing_memory,
 )
 from fslbench.results.influence import Influence
-from fslbench.results.record import Record, planned_id
+from fslbench.results.record import History, Record, planned_id
 from fslbench.results.statistics import estimate, with_images
+from fslbench.runs.diagnosis import diagnose
 from fslbench.runs.limits import check_memory
 from fslbench.runs.models import save_model
 from fslbench.runs.plan import Plan
@@ -28,7 +30,8 @@ from fslbench.support.console import warn
 from fslbench.support.errors import blaming
 from fslbench.support.fingerprint import digest
 from fslbench.tensors.devices import describe_hardware, seeded, true_float32
-from fslbench.tensors.inputs import make_task
+from fslbench.tensors.inputs import Inputs, make_task
+from fslbench.tensors.memory import Meter
 
 # Runs seed the global random generators, so one process must not hold two runs at a time.
 exclusive = threading.RLock()
@@ -46,17 +49,26 @@ class Experiment:
         self._source_id = digest(plan.blueprint.source_id, pretraining and pretraining.source_id)
         self.planned_id = planned_id(plan.spec, self._source_id, self.fitter.loaded_id)
 
+    def try_out(self, name: str, watch: Callable[[History], None]) -> float | None:
+        """The accuracy, or None if `watch` pruned the training. No model is kept."""
+        with suppress(Pruned), self._working(), self.fitter.on_trial(name, watch):
+            self._fit()
+            return float(self._score()[0].accuracies.mean())
+        return None
+
     def execute(self) -> Record:
-        plan, fitter, seed = self.plan, self.fitter, self.plan.request.seed
-        with blaming(f"The method {plan.method.name}"), seeded("run", seed), true_float32():
-            check_memory(fitter)
-            check_backbones(fitter)
-            if fitter.stages or (fitter.pretrainer and fitter.pretrainer.histories is None):
-                rehearse(fitter)
-            stages = fitter.fit()
+        plan, fitter = self.plan, self.fitter
+        with self._working():
+            stages = self._fit()
             model_id = save_model(fitter.method, plan.blueprint, plan.benchmark)
-            right, seconds = self._score()
-        accuracies, scored = 100 * right.mean(1), plan.benchmark.scored
+            answers, inputs, seconds = self._score()
+            with Meter() as meter, seeded("probe"):
+                shaped_logits(fitter.method, make_task(inputs, plan.benchmark.episodes[:1]))
+        accuracies, scored = answers.accuracies, plan.benchmark.scored
+        right, memory = (
+            answers.right.reshape(len(accuracies), -1),
+            meter.megabytes_with(fitter.method),
+        )
         influence = Influence.of(right, *plan.benchmark.episodes.roles(scored), scored.counts)
         score = estimate(accuracies[None])
         ci95_data = with_images(score, influence.array(), influence.images).ci95
@@ -72,6 +84,11 @@ class Experiment:
             backbone_id=fitter.backbone_id,
             weights_id=fitter.weights_id,
             model_id=model_id,
+            images_id=scored.store.folder.name,
+            **diagnose(answers, scored),
+            parameters=sum(each.numel() for each in fitter.method.parameters()),
+            peak_memory=max([memory, *(stage.peak_memory or 0 for stage in stages)]),
+            episode_memory=memory,
             transductive=bool(fitter.method.transductive),
             accuracy=score.mean,
             ci95=score.ci95,
@@ -91,8 +108,22 @@ class Experiment:
         record.id = record.true_id
         return record
 
-    def _score(self) -> tuple[np.ndarray, dict[str, float]]:
-        """Which queries were answered rightly, if the method passes the probes, and the times."""
+    @contextmanager
+    def _working(self) -> Iterator[None]:
+        name, seed = self.plan.method.name, self.plan.request.seed
+        with blaming(f"The method {name}"), seeded("run", seed), true_float32():
+            yield
+
+    def _fit(self) -> list[History]:
+        fitter = self.fitter
+        check_memory(fitter)
+        check_backbones(fitter)
+        if fitter.stages or (fitter.pretrainer and fitter.pretrainer.histories is None):
+            rehearse(fitter)
+        return fitter.fit()
+
+    def _score(self) -> tuple[Answers, Inputs, dict[str, float]]:
+        """The answers, if the method passes the probes, with its inputs and the times."""
         method, embedder = self.fitter.method, self.fitter.embedder
         scored, episodes = self.plan.benchmark.scored, self.plan.benchmark.episodes
         started, features = time.perf_counter(), self.fitter.shared
@@ -109,6 +140,6 @@ class Experiment:
             probe_episodes(method, first)
             started = time.perf_counter()
             with seeded("evaluation", self.plan.request.seed):
-                right = answered_rightly(method, inputs, episodes)
+                answers = answer(method, inputs, episodes)
             seconds["episodes"] = time.perf_counter() - started
-        return right, seconds
+        return answers, inputs, seconds

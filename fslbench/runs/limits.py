@@ -1,14 +1,11 @@
 """Refuses a request that can't fit in memory, from measurements on small versions of it."""
 
 import math
-import weakref
 from collections import Counter
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from fslbench.data.episodes import Shape, sample, stream
 from fslbench.engine.embedding import Embedder
@@ -19,39 +16,12 @@ from fslbench.runs.rehearsal import throwaway
 from fslbench.support.errors import UserError
 from fslbench.support.memory import available_memory, gigabytes
 from fslbench.tensors.inputs import make_task
+from fslbench.tensors.memory import Meter
 
 MANY_PIXELS = 2**20  # Smaller steps are not worth measuring.
 # Of the free memory, for advice: the meter misses workspaces and gaps in the heap.
 SAFE_SHARE = 0.35
 TRIED_WAYS = (6, 12, 18)
-
-
-class Meter(TorchDispatchMode):
-    """The bytes in the tensors made so far that still live: now, and at each kind of operation."""
-
-    def __init__(self) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
-        self.live = 0
-        self.peaks: Counter[Any] = Counter()
-        self._known: set[int] = set()
-
-    def __torch_dispatch__(
-        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
-    ) -> Any:
-        result = func(*args, **kwargs or {})
-        given = {id(each.untyped_storage()) for each in args if isinstance(each, torch.Tensor)}
-        for tensor in result if isinstance(result, tuple | list) else [result]:
-            storage = tensor.untyped_storage() if isinstance(tensor, torch.Tensor) else None
-            if storage is not None and id(storage) not in given and id(storage) not in self._known:
-                self._known.add(id(storage))
-                self.live += storage.nbytes()
-                weakref.finalize(storage, self._free, id(storage), storage.nbytes())
-        self.peaks[func] = max(self.peaks[func], self.live)
-        return result
-
-    def _free(self, storage: int, size: int) -> None:
-        self._known.discard(storage)
-        self.live -= size
 
 
 def check_memory(fitter: Fitter) -> None:

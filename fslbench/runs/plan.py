@@ -70,6 +70,8 @@ class Plan:
         return Spec(
             **request.model_dump(include=set(AS_REQUESTED) - {"method"}),
             method=self.method.name,
+            display_name=self.method.display_name,
+            tuning=request.tuning,
             options=options,
             overrides={key: value for key, value in options.items() if value != defaults[key]},
             backbone=self.backbone.name if self.backbone else "none",

@@ -6,10 +6,8 @@ from typing import Any
 
 from fslbench.results.record import Record
 from fslbench.results.store import ResultStore
-from fslbench.runs.experiment import Experiment, exclusive
+from fslbench.runs.jobs import RunJob, fulfil
 from fslbench.specs.request import Recipe, Request, make_request
-from fslbench.support.cache import locked
-from fslbench.support.console import say
 
 
 def run(
@@ -43,21 +41,7 @@ def run(
     request = make_request(**{key: value for key, value in locals().items() if key in _FIELDS})
     store = ResultStore(Path(results))
     store.check_writable()
-    return fulfil(request, store, again)
-
-
-def fulfil(request: Request, store: ResultStore, again: bool = False) -> Record:
-    with exclusive:
-        experiment = Experiment(request)
-        with locked("runs", experiment.planned_id):
-            if not again and (
-                record := store.reuse(experiment.planned_id, experiment.plan.spec.location)
-            ):
-                say("This run is already in the store.")
-                return record
-            record = experiment.execute()
-            store.save(record)
-    return record
+    return fulfil(RunJob(request, again), store)
 
 
 _FIELDS = frozenset(Request.model_fields)

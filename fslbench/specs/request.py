@@ -7,6 +7,7 @@ from typing import Any, Literal, Self, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, model_validator
 
+from fslbench.specs.tuning import Tuning
 from fslbench.support.errors import Schema, validated
 
 Recipe = Literal["smoke", "fast", "paper"]
@@ -64,6 +65,7 @@ class Request(BaseModel):
     backbone: str | None = None
     pretraining: Any = None
     options: dict[str, Any] = {}
+    tuning: Tuning | None = None
     device: str = "auto"
     plugins: tuple[Path, ...] = ()
 

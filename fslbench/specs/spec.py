@@ -1,5 +1,6 @@
 """The specification of a run. Its id, its record, suites and tables all read this one."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
@@ -7,6 +8,7 @@ from pydantic import BaseModel, ConfigDict
 
 from fslbench.specs.location import Location
 from fslbench.specs.request import Request
+from fslbench.specs.tuning import Tuning
 from fslbench.specs.values import equal
 from fslbench.support.files import name_of_dataset
 from fslbench.support.fingerprint import digest
@@ -39,6 +41,7 @@ class Settings(BaseModel):
     on: Literal["test", "val"]
     options: dict[str, Any] = {}  # with the pretraining's, which have a prefix
     protocol: dict[str, Any] = {}  # the protocol options that differ from the usual
+    tuning: Tuning | None = None
     protocol_version: int = 1
     image_size: int | None = None
     partial: bool = False
@@ -51,13 +54,14 @@ class Settings(BaseModel):
     @property
     def settings_id(self) -> str:
         values = {name: getattr(self, name) for name in SETTINGS}
+        values["tuning"] = self.tuning and self.tuning.identity
         unused = {name for name in SETTINGS if values[name] is None} - {"label", "image_size"}
         return digest({name: values[name] for name in values.keys() - unused})[:SETTINGS_LENGTH]
 
 
 SETTINGS = tuple(Settings.model_fields)
 # What a request and its specification have in common. The rest is resolved on the way.
-_RESOLVED = ("dataset", "split", "backbone", "pretraining", "options", "protocol")
+_RESOLVED = ("dataset", "split", "backbone", "pretraining", "options", "protocol", "tuning")
 AS_REQUESTED = tuple(
     name for name in SETTINGS if name in Request.model_fields and name not in _RESOLVED
 )
@@ -66,6 +70,7 @@ AS_REQUESTED = tuple(
 class Spec(Settings):
     """The settings, which of them the user left to the defaults, and what is known of the data."""
 
+    display_name: str | None = None  # the method's, for tables
     overrides: dict[str, Any] = {}  # the options that differ from the recipe
     default_split: bool = True
     default_backbone: bool = True
@@ -75,6 +80,15 @@ class Spec(Settings):
     source_size: int | None = None  # the median short side of the copy's scored images, in pixels
     pixel_range: tuple[float, float] | None = None  # black and white, in images past 8 bits
     enlarged: bool = False  # whether `source_size` is below the image size and the dataset's own
+
+    @property
+    def budget(self) -> tuple[int, str] | None:
+        return self.tuning.budget if self.tuning else None
+
+    def untuned(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        """Without those that a search chose."""
+        searched = self.tuning.space if self.tuning else {}
+        return {key: value for key, value in options.items() if key not in searched}
 
     def answers(self, request: Request) -> bool:
         """Whether this is the run that a request asks for, as far as that shows without data."""
@@ -87,7 +101,9 @@ class Spec(Settings):
             and (self.backbone == backbone if backbone else self.default_backbone)
             and (self.pretraining == pretraining if pretraining else self.default_pretraining)
             and self._has_protocol_of(request)
-            and self.overrides.keys() <= request.options.keys()
+            and self.budget == (request.tuning and request.tuning.budget)
+            and self.untuned(self.overrides).keys() <= request.options.keys()
+            and self.untuned(request.options) == request.options
             and all(equal(self.options.get(key), value) for key, value in request.options.items())
         )
 

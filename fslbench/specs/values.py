@@ -7,10 +7,11 @@ from typing import Any
 
 def spelled(values: Mapping[str, Any]) -> str:
     """Options as a user would type them."""
-    return ", ".join(
-        f"{key}={value if isinstance(value, str) else json.dumps(value)}"
-        for key, value in sorted(values.items())
-    )
+    return ", ".join(f"{key}={spelled_value(value)}" for key, value in sorted(values.items()))
+
+
+def spelled_value(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value)
 
 
 def equal(value: Any, wanted: Any) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, NamedTuple, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictInt
 
@@ -14,12 +14,14 @@ from fslbench.results.record import Record
 from fslbench.results.selectors import of_dataset
 from fslbench.specs.request import Recipe, Request, make_request
 from fslbench.specs.spec import AS_REQUESTED
+from fslbench.specs.tuning import Between, Tuning
 from fslbench.specs.values import spelled
 from fslbench.support.errors import UserError, unknown, validated
 from fslbench.support.files import read_text
 
 SHIPPED = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.toml"))}
 MOST_RUNS = 100_000
+DEFAULT = "default"  # a method's own backbone or pretraining
 
 Item = TypeVar("Item")
 OneOrMore = Annotated[
@@ -37,8 +39,11 @@ class _Table(BaseModel):
 class _Method(_Table):
     name: str
     label: str | None = None
-    backbone: str | None = None
-    pretraining: str | None = None
+    group: str | None = None
+    backbone: OneOrMore[str] | None = None
+    pretraining: OneOrMore[str] | None = None
+    trials: StrictInt | None = None
+    search: dict[str, Any] = {}
     options: Axes = {}
     protocol: Axes = {}
 
@@ -62,11 +67,19 @@ class _File(_Table):
     episodes: StrictInt = 600
     recipe: Recipe = "fast"
     on: str = "test"
-    backbone: str | None = None
-    pretraining: str | None = None
+    backbone: OneOrMore[str] = [DEFAULT]
+    pretraining: OneOrMore[str] = [DEFAULT]
+    trials: StrictInt = 0
     options: Axes = {}
     protocol: Axes = {}
     plugins: OneOrMore[str] = []
+
+
+class Place(NamedTuple):
+    """Of a request's method among the suite's."""
+
+    number: int
+    group: str | None
 
 
 @dataclass(frozen=True)
@@ -74,22 +87,21 @@ class Suite:
     path: Path
     title: str
     requests: list[Request]
+    places: list[Place]
 
-    def select(self, records: Sequence[Record]) -> list[Record]:
-        """The records that answer one of the requests."""
-        wanted: dict[tuple[Any, ...], list[Request]] = {}
-        for request in self.requests:
-            wanted.setdefault(_as_requested(request), []).append(request)
+    def answered(self, records: Sequence[Record]) -> dict[str, int]:
+        """For each record that answers a request, by its id, the number of that request."""
+        wanted: dict[tuple[Any, ...], list[tuple[int, Request]]] = {}
+        for number, request in enumerate(self.requests):
+            wanted.setdefault(_as_requested(request), []).append((number, request))
         datasets = {request.dataset for request in self.requests}
         of_data = {dataset: set(map(id, of_dataset(records, dataset))) for dataset in datasets}
-        return [
-            record
+        return {
+            record.id: number
             for record in records
-            if any(
-                id(record) in of_data[request.dataset] and _answers(record, request)
-                for request in wanted.get(_as_requested(record), ())
-            )
-        ]
+            for number, request in reversed(wanted.get(_as_requested(record), []))
+            if id(record) in of_data[request.dataset] and _answers(record, request)
+        }
 
 
 def load_suite(name: Path | str, recipe: str | None = None) -> Suite:
@@ -103,10 +115,10 @@ def load_suite(name: Path | str, recipe: str | None = None) -> Suite:
     try:
         content = tomllib.loads(text) | ({"recipe": recipe} if recipe else {})
         file = validated(_File, content, "key")
-        unique = {repr(request): request for request in _requests(file, path.parent)}
+        unique = {repr(each): (each, group) for each, group in _requests(file, path.parent)}
     except (tomllib.TOMLDecodeError, UserError) as error:
         raise UserError(f"{path}: {error}") from None
-    return Suite(path, file.title, list(unique.values()))
+    return Suite(path, file.title, *map(list, zip(*unique.values(), strict=True)))
 
 
 def title_of(request: Request) -> str:
@@ -114,6 +126,7 @@ def title_of(request: Request) -> str:
         include={"backbone", "pretraining", "split", "label"}, exclude_none=True
     )
     protocol = request.protocol.model_dump(mode="json", exclude_defaults=True)
+    choices |= {"trials": request.tuning.trials} if request.tuning else {}
     extras = spelled(
         {key: str(value) for key, value in choices.items()} | protocol | request.options
     )
@@ -123,7 +136,7 @@ def title_of(request: Request) -> str:
     )
 
 
-def _requests(file: _File, folder: Path) -> Iterator[Request]:
+def _requests(file: _File, folder: Path) -> Iterator[tuple[Request, Place]]:
     def nearby(name: str | None) -> str | None:
         """Paths are relative to the suite's file."""
         if name is None or not (path := folder / Path(name).expanduser()).exists():
@@ -137,25 +150,34 @@ def _requests(file: _File, folder: Path) -> Iterator[Request]:
     methods = [_entry(_Method, entry, "methods") for entry in file.methods]
     datasets = [_entry(_Dataset, entry, "datasets") for entry in file.datasets]
     runs = 0
-    for dataset, method in product(datasets, methods):
+    for dataset, (number, method) in product(datasets, enumerate(methods)):
         options = file.options | method.options
         protocol = file.protocol | dataset.protocol | method.protocol
         shot_counts = dataset.shots or file.shots
-        axes = [file.seeds, file.ways, shot_counts, *options.values(), *protocol.values()]
+        networks = [method.backbone or file.backbone, method.pretraining or file.pretraining]
+        axes = [
+            file.seeds,
+            file.ways,
+            shot_counts,
+            *networks,
+            *options.values(),
+            *protocol.values(),
+        ]
         if (runs := runs + math.prod(map(len, axes))) > MOST_RUNS:
             raise UserError(f"it holds more than the limit of {MOST_RUNS:,} runs.")
         for key in protocol.keys() & {"test_on", "test_source", "test_split"}:
             resolve = dataset_nearby if key == "test_on" else nearby
             protocol[key] = [resolve(str(value)) for value in protocol[key]]
-        for seed, ways, shots, chosen, changed in product(
-            file.seeds, file.ways, shot_counts, _combinations(options), _combinations(protocol)
+        for backbone, pretraining, seed, ways, shots, chosen, changed in product(
+            *networks, *axes[:3], _combinations(options), _combinations(protocol)
         ):
-            yield make_request(
+            request = make_request(
                 **file.model_dump(include={"queries", "episodes", "recipe", "on"}),
                 method=method.name,
                 label=method.label,
-                backbone=method.backbone or file.backbone,
-                pretraining=method.pretraining or file.pretraining,
+                backbone=None if backbone == DEFAULT else backbone,
+                pretraining=None if pretraining == DEFAULT else pretraining,
+                tuning=_tuning(file, method),
                 dataset=dataset_nearby(dataset.name),
                 source=nearby(dataset.source),
                 split=nearby(dataset.split),
@@ -166,6 +188,21 @@ def _requests(file: _File, folder: Path) -> Iterator[Request]:
                 protocol=changed,
                 plugins=[nearby(plugin) for plugin in file.plugins],
             )
+            yield request, Place(number, method.group)
+
+
+def _tuning(file: _File, method: _Method) -> Tuning | None:
+    trials = file.trials if method.trials is None else method.trials
+    if method.search and not trials:
+        raise UserError(f"{method.name} has a `search`, but no `trials`.")
+    if fixed := method.search.keys() & {*file.options, *method.options}:
+        raise UserError(f"'{min(fixed)}' of {method.name} is both in `options` and in `search`.")
+    narrowed = {
+        key: validated(Between, values, f"'{key}' key") if isinstance(values, dict) else values
+        for key, values in method.search.items()
+    }
+    given = {"trials": trials, "narrowed": narrowed}
+    return validated(Tuning, given, "key") if trials else None
 
 
 def _entry(model: Any, entry: str | dict[str, Any], key: str) -> Any:

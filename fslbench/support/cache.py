@@ -27,6 +27,7 @@ KINDS = {
     "stages": "trained weights and checkpoints",
     "features": "embedded images",
     "models": "finished runs' models, for predict and plot",
+    "trials": "the scores of tune's trials",
     "plugins": "files that a cluster's worker was sent",
     "sources": "where your copies of datasets are",
 }

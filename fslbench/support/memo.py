@@ -4,7 +4,7 @@ So a sweep reads them once, and all its runs see them as they were then.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import lru_cache
@@ -25,7 +25,7 @@ def sharing(sweep: str) -> Iterator[None]:
         _sweep.reset(token)
 
 
-def shared(kind: str, key: Hashable, make: Callable[[], Value]) -> Value:
+def shared(kind: str, key: object, make: Callable[[], Value]) -> Value:
     """What `make` gave an earlier run of this sweep. It must be something that no run changes."""
     if (sweep := _sweep.get()) is None:
         return make()
@@ -42,5 +42,5 @@ def forget() -> None:
 
 
 @lru_cache(maxsize=1)
-def _values(sweep: str) -> dict[str, dict[Hashable, Any]]:
+def _values(sweep: str) -> dict[str, dict[object, Any]]:
     return defaultdict(dict)

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from types import CodeType
 from typing import Any
 
+_NOT_VALUES = ("input_files", "display_name")
+
 
 def plain_values(owner: type) -> dict[str, str]:
     """Its attributes, and the globals that its functions name, where they are numbers or text."""
@@ -15,7 +17,7 @@ def plain_values(owner: type) -> dict[str, str]:
     module = getattr(sys.modules.get(owner.__module__), "__dict__", {})
     used = {name: module[name] for code in codes for name in _globals(code) if name in module}
     values = {f"global {name}": value for name, value in used.items() if name[:2] != "__"}
-    values |= {k: v for k, v in vars(owner).items() if k[:2] != "__" and k != "input_files"}
+    values |= {k: v for k, v in vars(owner).items() if k[:2] != "__" and k not in _NOT_VALUES}
     return {name: ascii(value) for name, value in values.items() if _is_plain(value)}
 
 

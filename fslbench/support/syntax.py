@@ -19,7 +19,7 @@ class Import(NamedTuple):
 
 
 def meaning(statements: Iterable[ast.stmt]) -> str:
-    """A hash that ignores comments, layout, docstrings, citations and options' descriptions."""
+    """A hash that ignores comments, layout, docstrings, citations, and names for display."""
     return digest(_plain(list(statements)))
 
 
@@ -60,6 +60,8 @@ def _is_prose(node: object) -> bool:
         case ast.Expr(ast.Constant()) | ast.Pass():
             return True
         case ast.Assign(value=ast.Call(ast.Name("Citation") | ast.Attribute(attr="Citation"))):
+            return True
+        case ast.Assign([ast.Name("display_name")], ast.Constant()):
             return True
     return False
 

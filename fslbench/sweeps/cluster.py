@@ -1,7 +1,7 @@
 """Runs on a Dask cluster. Plugin files, trained stages and records all travel through Dask."""
 
 import os
-import uuid
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -12,10 +12,9 @@ import torch
 
 from fslbench.plugin.registry import Registry, plugin_files
 from fslbench.process import tune_allocator
-from fslbench.results.record import Record
 from fslbench.results.store import ResultStore
 from fslbench.runs.experiment import Experiment, exclusive
-from fslbench.specs.location import Location
+from fslbench.runs.jobs import Job, Planned, TrialJob
 from fslbench.specs.request import Request
 from fslbench.support.cache import MANIFEST, cached_folder
 from fslbench.support.errors import UserError, explained
@@ -35,91 +34,86 @@ class SplitFiles(NamedTuple):
 
 @dataclass(frozen=True)
 class Parcel:
-    """A request with the user's small files, which a worker may not have."""
+    """A job with the user's small files, which a worker may not have."""
 
-    request: Request
+    job: Job
     plugins: list[Files]  # each plugin's own file first, then the neighbours that it needs
     split: SplitFiles | None
     test_split: SplitFiles | None
     sweep: str
 
     @classmethod
-    def pack(cls, request: Request, plugins: list[Files], sweep: str) -> "Parcel":
-        splits = _packed(request.split), _packed(request.protocol.test_split)
-        return cls(request, plugins, *splits, sweep)
+    def pack(cls, job: Job, plugins: list[Files], sweep: str) -> "Parcel":
+        splits = _packed(job.request.split), _packed(job.request.protocol.test_split)
+        return cls(job, plugins, *splits, sweep)
 
     def unpack(self) -> Request:
+        request = self.job.request
         plugins = (_delivered(files) / next(iter(files)) for files in self.plugins)
         changes: dict[str, Any] = {"plugins": tuple(plugins)}
         if self.split:
             changes["split"] = _delivered(self.split.files) / self.split.name
         if self.test_split:
             path = _delivered(self.test_split.files) / self.test_split.name
-            changes["protocol"] = self.request.protocol.model_copy(update={"test_split": str(path)})
-        return self.request.model_copy(update=changes)
-
-
-class Planned(NamedTuple):
-    id: str
-    location: Location | None
-    trainings: list[str]
+            changes["protocol"] = request.protocol.model_copy(update={"test_split": str(path)})
+        return request.model_copy(update=changes)
 
 
 @dataclass(frozen=True)
 class Answer:
-    result: Record | str
-    stages: dict[str, Files]  # the trained stages that other runs wait for
+    result: Any
+    stages: dict[str, Files]  # the trained stages that other jobs wait for
 
 
-def on_cluster(
-    requests: Sequence[Request], registry: Registry, store: ResultStore, scheduler: str
-) -> Finished:
-    try:
-        import distributed
-    except ImportError:
-        raise UserError("--scheduler needs Dask: pip install distributed") from None
-    try:
-        client = distributed.Client(scheduler, timeout=CONNECT_SECONDS, set_as_default=False)
-    except (OSError, ValueError) as error:
-        raise UserError(f"Can't reach a Dask scheduler at {scheduler}: {error}") from None
-    with client:
-        submit = partial(client.submit, pure=False, retries=RETRIES)
-        plugins = [files for file in requests[0].plugins if (files := plugin_files(file, registry))]
-        sweep = uuid.uuid4().hex
-        parcels = [Parcel.pack(request, plugins, sweep) for request in requests]
+class Cluster:
+    def __init__(self, scheduler: str, registry: Registry, store: ResultStore, sweep: str) -> None:
+        try:
+            import distributed
+        except ImportError:
+            raise UserError("--scheduler needs Dask: pip install distributed") from None
+        try:
+            client = distributed.Client(scheduler, timeout=CONNECT_SECONDS, set_as_default=False)
+        except (OSError, ValueError) as error:
+            raise UserError(f"Can't reach a Dask scheduler at {scheduler}: {error}") from None
+        self._client, self._registry, self._store, self._sweep = client, registry, store, sweep
+        self._submit = partial(client.submit, pure=False, retries=RETRIES)
+        self._trainers: dict[str, Any] = {}  # for each shared training, the job that does it
+
+    def run(self, jobs: Sequence[Job]) -> Finished:
+        from distributed import as_completed
+
+        named = jobs[0].request.plugins if jobs else ()
+        plugins = [files for file in named if (files := plugin_files(file, self._registry))]
+        parcels = [Parcel.pack(job, plugins, self._sweep) for job in jobs]
         # Only a worker, which has the data, can name a run and its trainings.
-        missing: dict[int, list[str]] = {}
-        for index, future in enumerate([submit(_plan, parcel) for parcel in parcels]):
-            if isinstance(plan := _result(future), str):
-                yield index, plan
-            elif record := store.reuse(plan.id, plan.location):
-                yield index, record
+        missing: dict[int, Planned] = {}
+        for index, future in enumerate([self._submit(_plan, parcel) for parcel in parcels]):
+            if isinstance(planned := _result(future), str):
+                yield index, planned
+            elif stored := jobs[index].stored(self._store, planned):
+                yield index, stored
             else:
-                missing[index] = plan.trainings
-        indices = _submit_runs(submit, parcels, missing)
-        for future in distributed.as_completed(indices, loop=client.loop):
-            answer = _result(future)
+                missing[index] = planned
+        users = Counter(training for each in missing.values() for training in each.trainings)
+        indices = {self._start(parcels[at], each, users): at for at, each in missing.items()}
+        for future in as_completed(indices, loop=self._client.loop):
+            index, answer = indices.pop(future), _result(future)
             result = answer.result if isinstance(answer, Answer) else answer
-            if isinstance(result, Record):
-                store.save(result)
-            yield indices.pop(future), result
+            if not isinstance(result, str):
+                jobs[index].save(self._store, missing[index], result)
+            yield index, result
 
+    def close(self) -> None:
+        self._client.close()
 
-def _submit_runs(
-    submit: Any, parcels: list[Parcel], missing: dict[int, list[str]]
-) -> dict[Any, int]:
-    """The first run that needs a training does it, and the others depend on that run."""
-    users: dict[str, list[int]] = {}
-    for index, trainings in missing.items():
-        for training in trainings:
-            users.setdefault(training, []).append(index)
-    awaited = {indices[0] for indices in users.values() if len(indices) > 1}
-    futures: dict[int, Any] = {}
-    for index, trainings in missing.items():
-        trainers = sorted({users[training][0] for training in trainings} - {index})
-        earlier = (futures[trainer] for trainer in trainers)
-        futures[index] = submit(_work, parcels[index], index in awaited, *earlier)
-    return {future: index for index, future in futures.items()}
+    def _start(self, parcel: Parcel, planned: Planned, users: Counter[str]) -> Any:
+        """The first job that needs a training does it, and the others depend on that job."""
+        earlier = {self._trainers[each] for each in planned.trainings if each in self._trainers}
+        new = [each for each in planned.trainings if each not in self._trainers]
+        awaited = [each for each in new if users[each] > 1 or isinstance(parcel.job, TrialJob)]
+        future = self._submit(_work, parcel, bool(awaited), *earlier)
+        self._trainers |= dict.fromkeys(awaited, future)
+        return future
 
 
 def _result(future: Any) -> Any:
@@ -132,9 +126,7 @@ def _result(future: Any) -> Any:
 def _plan(parcel: Parcel) -> Planned | str:
     try:
         with exclusive, sharing(parcel.sweep):
-            experiment = Experiment(parcel.unpack())
-            location = experiment.plan.spec.location
-            return Planned(experiment.planned_id, location, experiment.fitter.trainings)
+            return Planned.of(parcel.job, Experiment(parcel.unpack()))
     except UserError as error:
         return str(error)
 
@@ -147,13 +139,13 @@ def _work(parcel: Parcel, awaited: bool, *earlier: Answer) -> Answer:
     for answer in earlier:
         for key, files in answer.stages.items():
             cached_folder("stages", key, partial(_write, files))
-    result: Record | str
+    result: Any
     folders: list[Path] = []
     try:
         with exclusive, sharing(parcel.sweep):
             experiment = Experiment(parcel.unpack())
             folders = experiment.fitter.entries  # It grows as the stages finish.
-            result = experiment.execute()
+            result = parcel.job.do(experiment)
     except UserError as error:
         result = str(error)
     return Answer(result, {folder.name: _read(folder) for folder in folders if awaited})

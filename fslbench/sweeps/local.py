@@ -1,10 +1,10 @@
-"""Runs on this machine. Locks in the cache see to it that shared work is done once."""
+"""Jobs on this machine. Locks in the cache see to it that shared work is done once."""
 
 import os
-import uuid
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
+from dataclasses import dataclass, replace
 from itertools import chain, zip_longest
 from typing import Any
 
@@ -13,54 +13,52 @@ from joblib import cpu_count
 from joblib.externals.loky import ProcessPoolExecutor
 
 from fslbench.process import end_with, tune_allocator
-from fslbench.results.record import Record
 from fslbench.results.store import ResultStore
-from fslbench.runs.running import fulfil
-from fslbench.specs.request import Request
+from fslbench.runs.jobs import Job, fulfil
 from fslbench.support.errors import explained
 from fslbench.support.memo import forget, sharing
 
-Finished = Iterator[tuple[int, Record | str]]  # a request's index, and its record or its error
+Finished = Iterator[tuple[int, Any]]  # a job's index, and its result or the text of its error
 
 
-def attempt(request: Request, store: ResultStore, sweep: str) -> Record | str:
+def attempt(job: Job, store: ResultStore, sweep: str) -> Any:
     try:
         with sharing(sweep):
-            return fulfil(request, store)
+            return fulfil(job, store)
     except Exception as error:
         return explained(error)
 
 
-def one_by_one(requests: Sequence[Request], store: ResultStore) -> Finished:
-    sweep = uuid.uuid4().hex
-    try:
-        yield from enumerate(attempt(request, store, sweep) for request in requests)
-    finally:
+@dataclass(frozen=True)
+class Here:
+    """One job after another, in this process."""
+
+    store: ResultStore
+    sweep: str
+
+    def run(self, jobs: Sequence[Job]) -> Finished:
+        return enumerate(attempt(job, self.store, self.sweep) for job in jobs)
+
+    def close(self) -> None:
         forget()
 
 
-def in_processes(requests: Sequence[Request], store: ResultStore, jobs: int) -> Finished:
-    """Each worker is a pool of one, so that a crash takes only its own run with it."""
-    threads = os.environ.get("OMP_NUM_THREADS") or str(max(1, cpu_count() // jobs))
-    environment = {"OMP_NUM_THREADS": threads, "MKL_NUM_THREADS": threads}
-    gpus = torch.cuda.device_count() if requests[0].device in ("auto", "cuda") else 0
-    waiting, pools, sweep = _spread(requests), {}, uuid.uuid4().hex
-    running: dict[Future[Any], tuple[int, int]] = {}
+class Processes:
+    """Each worker is a pool of one, so that a crash takes only its own job with it."""
 
-    def start(worker: int) -> None:
-        if (index := next(waiting, None)) is None:
-            return
-        if worker not in pools:
-            pools[worker] = ProcessPoolExecutor(
-                1, initializer=_start_worker, initargs=[os.getpid()], env=environment
-            )
-        request = requests[index]
-        if gpus:
-            request = request.model_copy(update={"device": f"cuda:{worker % gpus}"})
-        running[pools[worker].submit(attempt, request, store, sweep)] = worker, index
+    def __init__(self, count: int, store: ResultStore, sweep: str) -> None:
+        self._count, self._store, self._sweep = count, store, sweep
+        self._pools: dict[int, Any] = {}
 
-    try:
-        for worker in range(jobs):
+    def run(self, jobs: Sequence[Job]) -> Finished:
+        waiting = _spread(jobs)
+        running: dict[Future[Any], tuple[int, int]] = {}
+
+        def start(worker: int) -> None:
+            if (index := next(waiting, None)) is not None:
+                running[self._submit(worker, jobs[index])] = worker, index
+
+        for worker in range(self._count):
             start(worker)
         while running:
             for future in wait(running, return_when=FIRST_COMPLETED).done:
@@ -69,12 +67,25 @@ def in_processes(requests: Sequence[Request], store: ResultStore, jobs: int) -> 
                     result = future.result()
                 except BrokenExecutor:
                     result = "Its process died, perhaps for lack of memory."
-                    pools.pop(worker).shutdown()
+                    self._pools.pop(worker).shutdown()
                 start(worker)
                 yield index, result
-    finally:
-        for pool in pools.values():
+
+    def close(self) -> None:
+        for pool in self._pools.values():
             pool.shutdown(kill_workers=True)
+
+    def _submit(self, worker: int, job: Job) -> Future[Any]:
+        if worker not in self._pools:
+            threads = os.environ.get("OMP_NUM_THREADS") or str(max(1, cpu_count() // self._count))
+            environment = {"OMP_NUM_THREADS": threads, "MKL_NUM_THREADS": threads}
+            self._pools[worker] = ProcessPoolExecutor(
+                1, initializer=_start_worker, initargs=[os.getpid()], env=environment
+            )
+        if job.request.device in ("auto", "cuda") and (gpus := torch.cuda.device_count()):
+            device = {"device": f"cuda:{worker % gpus}"}
+            job = replace(job, request=job.request.model_copy(update=device))
+        return self._pools[worker].submit(attempt, job, self._store, self._sweep)
 
 
 def _start_worker(parent: int) -> None:
@@ -82,9 +93,9 @@ def _start_worker(parent: int) -> None:
     tune_allocator()
 
 
-def _spread(requests: Sequence[Request]) -> Iterator[int]:
+def _spread(jobs: Sequence[Job]) -> Iterator[int]:
     """Take turns among datasets and seeds, so that workers seldom wait for one shared stage."""
     groups = defaultdict(list)
-    for index, request in enumerate(requests):
+    for index, request in enumerate(job.request for job in jobs):
         groups[request.dataset, request.split, request.pretraining, request.seed].append(index)
     return (index for index in chain(*zip_longest(*groups.values())) if index is not None)

@@ -13,7 +13,7 @@ from fslbench.specs.request import Request
 from fslbench.suites.suite import load_suite, title_of
 from fslbench.support.console import say
 from fslbench.support.errors import UserError
-from fslbench.sweeps.local import in_processes, one_by_one
+from fslbench.sweeps.working import studies_of, work_through, workers_for
 
 
 @dataclass(frozen=True)
@@ -40,32 +40,28 @@ def sweep(
 
     A failed run does not stop the others. Returns an outcome for each run, in the suite's order.
     """
-    if jobs is not None and (scheduler or jobs < 1):
-        raise UserError("Give either --jobs, of 1 or more, or --scheduler.")
     loaded = load_suite(suite, recipe)
     files = tuple(Path(file).resolve() for file in (*loaded.requests[0].plugins, *plugins))
     shared = {"plugins": files, "device": device}
     requests = [request.model_copy(update=shared) for request in loaded.requests]
     registry = Registry(files)
     _check(requests, registry, loaded.path, here=scheduler is None)
+    start = workers_for(jobs, scheduler, registry, ResultStore(results))
+    try:
+        studies = studies_of(requests, registry)
+    except UserError as error:
+        raise UserError(f"{loaded.path}: {error}") from None
     outcomes = [Outcome(title_of(request)) for request in requests]
     if dry_run:
         return outcomes
-    store = ResultStore(results)
-    store.check_writable()
-    if scheduler:
-        from fslbench.sweeps.cluster import on_cluster
-
-        finished = on_cluster(requests, registry, store, scheduler)
-    else:
-        finished = in_processes(requests, store, jobs) if jobs else one_by_one(requests, store)
-    for done, (index, result) in enumerate(finished, 1):
-        title = outcomes[index].title
-        if isinstance(result, Record):
-            outcomes[index], ending = Outcome(title, record=result), f"{result.accuracy:.2f}"
-        else:
-            outcomes[index], ending = Outcome(title, error=result), "failed"
-        say(f"[{done}/{len(requests)}] {title}: {ending}")
+    with start() as workers:
+        for done, (index, result) in enumerate(work_through(requests, studies, workers), 1):
+            title = outcomes[index].title
+            if isinstance(result, Record):
+                outcomes[index], ending = Outcome(title, record=result), f"{result.accuracy:.2f}"
+            else:
+                outcomes[index], ending = Outcome(title, error=result), "failed"
+            say(f"[{done}/{len(requests)}] {title}: {ending}")
     return outcomes
 
 

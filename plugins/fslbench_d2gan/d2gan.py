@@ -69,6 +69,7 @@ class D2Gan(Synthesis):
     """A conditional GAN makes diverse, discriminative features for `logreg`."""
 
     name = "d2gan"
+    display_name = "D²GAN"
     replayable = True
     citation = fslbench.Citation(
         "Li et al.",
@@ -77,6 +78,11 @@ class D2Gan(Synthesis):
         "https://arxiv.org/abs/2003.13193",
     )
     options: D2GanOptions
+    search_space = {
+        "alpha": fslbench.Between(0.3, 100, log=True),
+        "beta": fslbench.Between(0.01, 3, log=True),
+        "lr": fslbench.Between(3e-5, 3e-3, log=True),
+    }
     recipes = {
         "smoke": {"steps": 10, "hidden": 64, "fakes": 10},
         "paper": lambda setting: PAPER | {"train_shots": setting.shots},

@@ -33,10 +33,16 @@ class DistributionCalibration(Synthesis):
     """
 
     name = "dc"
+    display_name = "DC"
     citation = fslbench.Citation(
         "Yang et al.", 2021, "Free Lunch for Few-Shot Learning: Distribution Calibration"
     )
     options: CalibrationOptions
+    search_space = {
+        "neighbours": fslbench.Between(1, 8),
+        "alpha": fslbench.Between(1e-3, 1, log=True),
+        "borrowed": fslbench.Between(1e-3, 1, log=True),
+    }
     recipes = {
         "smoke": _less_help_for_more_shots,
         "fast": _less_help_for_more_shots,

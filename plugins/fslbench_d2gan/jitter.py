@@ -15,6 +15,7 @@ class Jitter(Synthesis):
     """`logreg` with synthetic features: each class mean plus Gaussian noise."""
 
     name = "jitter"
+    display_name = "Jitter"
     citation = fslbench.Citation(
         "DeVries and Taylor",
         2017,
@@ -22,6 +23,7 @@ class Jitter(Synthesis):
         "https://arxiv.org/abs/1702.05538",
     )
     options: JitterOptions
+    search_space = {"spread": fslbench.Between(0.1, 3, log=True)}
 
     def observe_base(self, features: Tensor, labels: Tensor) -> None:
         super().observe_base(features, labels)

@@ -11,6 +11,7 @@ class BaselinePlusPlus(FineTune):
     """
 
     name = "baseline++"
+    display_name = "Baseline++"
     citation = fslbench.Citation(
         "Chen et al.",
         2019,

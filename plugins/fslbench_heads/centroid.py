@@ -12,9 +12,11 @@ class Centroid(fslbench.FeatureMethod):
     """
 
     name = "centroid"
+    display_name = "Cosine centroid"
     citation = fslbench.Citation(
         "Chen et al.", 2021, "Meta-Baseline: Exploring Simple Meta-Learning for Few-Shot Learning"
     )
+    search_space = {"mirror": [True, False]}
 
     def classify(self, task: fslbench.Task) -> Tensor:
         return 10 * fslbench.cosines(task.query, task.class_means())

@@ -24,6 +24,7 @@ class FineTune(NormalisedMethod):
     """
 
     name = "finetune"
+    display_name = "Fine-tuning"
     citation = fslbench.Citation(
         "Dhillon et al.",
         2020,
@@ -31,6 +32,10 @@ class FineTune(NormalisedMethod):
         "https://arxiv.org/abs/1909.02729",
     )
     options: FineTuneOptions
+    search_space = {
+        "tune_lr": fslbench.Between(1e-5, 1e-1, log=True),
+        "temperature": fslbench.Between(2, 50, log=True),
+    }
 
     def logits(self, weights: Tensor, features: Tensor) -> Tensor:
         """[episodes, count, ways], of weights [episodes, ways, width]. A variant may change it."""

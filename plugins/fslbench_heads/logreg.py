@@ -21,12 +21,14 @@ class LogisticRegression(NormalisedMethod):
     """
 
     name = "logreg"
+    display_name = "Logistic regression"
     citation = fslbench.Citation(
         "Tian et al.",
         2020,
         "Rethinking Few-Shot Image Classification: A Good Embedding Is All You Need?",
     )
     options: SoftmaxOptions
+    search_space = {"penalty": fslbench.Between(1e-3, 1, log=True)}
 
     def classify(self, task: fslbench.Task) -> Tensor:
         task = task.map(self.normalised)

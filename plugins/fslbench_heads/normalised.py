@@ -1,6 +1,6 @@
 """The feature normalisation that most classifiers on frozen features start from."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from pydantic import Field
@@ -21,6 +21,7 @@ def _centre_if_possible(setting: fslbench.Setting) -> dict[str, Any]:
 
 class NormalisedMethod(fslbench.FeatureMethod):
     options: NormalisedOptions
+    search_space: ClassVar[dict[str, Any]] = {"centre": [True, False]}
     recipes = dict.fromkeys(("smoke", "fast", "paper"), _centre_if_possible)
 
     def observe_base(self, features: Tensor, labels: Tensor) -> None:

@@ -10,6 +10,7 @@ class SimpleShot(NormalisedMethod):
     """The nearest mean of normalised features."""
 
     name = "simpleshot"
+    display_name = "SimpleShot"
     citation = fslbench.Citation(
         "Wang et al.",
         2019,

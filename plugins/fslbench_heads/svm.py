@@ -21,6 +21,7 @@ class Svm(NormalisedMethod):
     """
 
     name = "svm"
+    display_name = "SVM"
     citation = fslbench.Citation(
         "Li et al.",
         2020,
@@ -28,6 +29,7 @@ class Svm(NormalisedMethod):
         "https://arxiv.org/abs/2003.13193",
     )
     options: SvmOptions
+    search_space = {"c": fslbench.Between(1e-3, 100, log=True)}
 
     def classify(self, task: fslbench.Task) -> Tensor:
         from sklearn import config_context

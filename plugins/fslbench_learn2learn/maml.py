@@ -18,6 +18,7 @@ class PeerMaml(Maml):
     """learn2learn's MAML."""
 
     name = "l2l-maml"
+    display_name = "MAML (learn2learn)"
     citation = fslbench.Citation(
         "Finn et al.", 2017, "Model-Agnostic Meta-Learning for Fast Adaptation of Deep Networks"
     )

@@ -12,6 +12,7 @@ class MetaCurvature(PeerMaml):
     """learn2learn's Meta-Curvature, which learns to transform gradients."""
 
     name = "l2l-meta-curvature"
+    display_name = "Meta-Curvature"
     citation = fslbench.Citation("Park and Oliva", 2019, "Meta-Curvature")
 
     def wrap(self, l2l: Any, rate: float, first_order: bool) -> Any:

@@ -15,6 +15,7 @@ class MetaSgd(PeerMaml):
     """
 
     name = "l2l-meta-sgd"
+    display_name = "Meta-SGD"
     citation = fslbench.Citation(
         "Li et al.", 2017, "Meta-SGD: Learning to Learn Quickly for Few-Shot Learning"
     )

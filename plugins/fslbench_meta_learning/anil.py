@@ -22,6 +22,7 @@ class Anil(fslbench.EpisodicMethod):
     """
 
     name = "anil"
+    display_name = "ANIL"
     replayable = True
     citation = fslbench.Citation(
         "Raghu et al.",
@@ -29,6 +30,7 @@ class Anil(fslbench.EpisodicMethod):
         "Rapid Learning or Feature Reuse? Towards Understanding the Effectiveness of MAML",
     )
     options: AnilOptions
+    search_space = {"inner_lr": fslbench.Between(0.01, 1, log=True)}
     recipes = {"fast": protonet_fast, "paper": protonet_paper}
 
     def build(self) -> None:

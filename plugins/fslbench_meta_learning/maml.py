@@ -90,11 +90,13 @@ class Maml(Learner):
     """Learns weights from which a few gradient steps fit a new task."""
 
     name = "maml"
+    display_name = "MAML"
     replayable = True
     citation = fslbench.Citation(
         "Finn et al.", 2017, "Model-Agnostic Meta-Learning for Fast Adaptation of Deep Networks"
     )
     options: MamlOptions
+    search_space = {"inner_lr": fslbench.Between(3e-4, 0.5, log=True)}
     recipes = {"smoke": smoke_recipe, "fast": fast_recipe, "paper": paper_recipe}
     default_backbone = {"smoke": "strided4", "fast": "signed4", "paper": "maml4"}
     embed = fslbench.Method.embed  # Every episode adapts the backbone, so tasks hold images.

@@ -1,7 +1,7 @@
 """MetaGAN: the adversarial part, written once for either base learner."""
 
 from functools import partial
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import torch
 from pydantic import Field
@@ -50,6 +50,10 @@ class MetaGan(Learner):
     """The base learner is the discriminator: it also learns to call generated images fake."""
 
     options: AdversarialOptions
+    search_space: ClassVar[dict[str, Any]] = {
+        "real_weight": fslbench.Between(0.003, 1, log=True),
+        "fake_weight": fslbench.Between(0.003, 1, log=True),
+    }
 
     def build(self) -> None:
         super().build()

@@ -32,6 +32,7 @@ class MetaGanMaml(adversarial.MetaGan, maml.Maml):
     """MAML that also adapts to reject generated images."""
 
     name = "metagan-maml"
+    display_name = "MetaGAN+MAML"
     replayable = True
     citation = fslbench.Citation(
         "Zhang et al.", 2018, "MetaGAN: An Adversarial Approach to Few-Shot Learning"

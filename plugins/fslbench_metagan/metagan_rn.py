@@ -24,6 +24,7 @@ class MetaGanRelationNet(adversarial.MetaGan, relationnet.RelationNet):
     """A Relation Network that also learns to reject generated images."""
 
     name = "metagan-rn"
+    display_name = "MetaGAN+RN"
     replayable = True
     citation = fslbench.Citation(
         "Zhang et al.", 2018, "MetaGAN: An Adversarial Approach to Few-Shot Learning"

@@ -14,6 +14,7 @@ class MatchingNet(MetricLearner):
     """
 
     name = "matching"
+    display_name = "MatchingNet"
     replayable = True
     citation = fslbench.Citation(
         "Vinyals et al.",

@@ -25,11 +25,16 @@ class MetaBaseline(fslbench.FeatureMethod):
     """
 
     name = "meta-baseline"
+    display_name = "Meta-Baseline"
     replayable = True
     citation = fslbench.Citation(
         "Chen et al.", 2021, "Meta-Baseline: Exploring Simple Meta-Learning for Few-Shot Learning"
     )
     options: MetaBaselineOptions
+    search_space = {
+        "lr": fslbench.Between(1e-4, 1e-2, log=True),
+        "augment": fslbench.Between(0, 1.5),
+    }
     recipes = {"smoke": {"steps": 5, "tasks": 1}, "paper": {"steps": 4000, "train_queries": 15}}
 
     def build(self) -> None:

@@ -11,7 +11,7 @@ from fslbench_metric.metric_learner import MetricLearner
 
 class ProtoNetOptions(fslbench.EpisodicOptions):
     sharpness: float | None = Field(
-        None, gt=0, description="Train on this times the mean squared difference, not on the sum"
+        None, gt=0, description="Logits are this times the mean squared difference, not the sum"
     )
 
 
@@ -27,6 +27,7 @@ class ProtoNet(MetricLearner):
     """
 
     name = "protonet"
+    display_name = "ProtoNet"
     replayable = True
     citation = fslbench.Citation(
         "Snell et al.",
@@ -35,11 +36,9 @@ class ProtoNet(MetricLearner):
         "https://arxiv.org/abs/1703.05175",
     )
     options: ProtoNetOptions
+    search_space = {"sharpness": fslbench.Between(2, 128, log=True)}
     recipes = {"fast": _fast}
 
     def classify(self, task: fslbench.Task) -> Tensor:
-        return -fslbench.squared_distances(task.query, task.class_means())
-
-    def loss(self, task: fslbench.TrainingTask) -> Tensor:
         scale = (self.options.sharpness or self.backbone.width) / self.backbone.width
-        return task.cross_entropy(scale * self.classify(task.embedded(self.embed)))
+        return -scale * fslbench.squared_distances(task.query, task.class_means())

@@ -53,11 +53,13 @@ class RelationNet(Learner):
     """A small network scores each pair of a class and a query."""
 
     name = "relationnet"
+    display_name = "RelationNet"
     replayable = True
     citation = fslbench.Citation(
         "Sung et al.", 2018, "Learning to Compare: Relation Network for Few-Shot Learning"
     )
     options: RelationOptions
+    search_space = {"hidden": [8, 32, 64, 128]}
     recipes = {"fast": fast_recipe, "paper": paper_recipe}
     default_backbone = {"smoke": "light4", "fast": "light4", "paper": "relation4"}
 
@@ -71,8 +73,13 @@ class RelationNet(Learner):
         return images if self.transductive else self.backbone.maps(images)
 
     def classify(self, task: fslbench.Task) -> Tensor:
-        if not self.transductive:
-            return self._scores(task, task.query)
+        scores = self._each_alone(task) if self.transductive else self._scores(task, task.query)
+        # Trained by squared error, a class's probability goes with its sigmoid.
+        return (
+            scores if self.options.objective == "cross_entropy" else functional.logsigmoid(scores)
+        )
+
+    def _each_alone(self, task: fslbench.Task) -> Tensor:
         episodes = zip(
             task.support.split(1), task.labels.split(1), task.query.split(1), strict=True
         )

@@ -23,6 +23,7 @@ class BdCspn(NormalisedMethod):
     """
 
     name = "bd-cspn"
+    display_name = "BD-CSPN"
     citation = fslbench.Citation(
         "Liu et al.",
         2020,
@@ -30,6 +31,7 @@ class BdCspn(NormalisedMethod):
         "https://arxiv.org/abs/1911.10713",
     )
     options: RectificationOptions
+    search_space = {"sharpness": fslbench.Between(1, 100, log=True)}
     transductive = True
 
     def classify(self, task: fslbench.Task) -> Tensor:

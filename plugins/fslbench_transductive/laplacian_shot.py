@@ -27,6 +27,7 @@ class LaplacianShot(BdCspn):
     """
 
     name = "laplacianshot"
+    display_name = "LaplacianShot"
     citation = fslbench.Citation(
         "Ziko et al.",
         2020,
@@ -34,6 +35,7 @@ class LaplacianShot(BdCspn):
         "https://arxiv.org/abs/2006.15486",
     )
     options: LaplacianOptions
+    search_space = {"neighbours": fslbench.Between(1, 10), "smoothing": fslbench.Between(0, 1.5)}
     recipes = dict.fromkeys(("smoke", "fast", "paper"), _smoothing_by_shots)
 
     def classify(self, task: fslbench.Task) -> Tensor:

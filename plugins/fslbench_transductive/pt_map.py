@@ -32,6 +32,7 @@ class PtMap(fslbench.FeatureMethod):
     """
 
     name = "pt-map"
+    display_name = "PT-MAP"
     citation = fslbench.Citation(
         "Hu et al.",
         2021,
@@ -39,6 +40,11 @@ class PtMap(fslbench.FeatureMethod):
         "https://arxiv.org/abs/2006.03806",
     )
     options: PtMapOptions
+    search_space = {
+        "power": fslbench.Between(0.25, 1),
+        "sharpness": fslbench.Between(2, 50, log=True),
+        "rate": fslbench.Between(0.05, 0.5),
+    }
     recipes = {"smoke": _sharper_for_many_ways, "fast": _sharper_for_many_ways}
     transductive = True
 

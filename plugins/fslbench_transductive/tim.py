@@ -26,6 +26,7 @@ class Tim(FineTune):
     """
 
     name = "tim"
+    display_name = "TIM"
     citation = fslbench.Citation(
         "Boudiaf et al.",
         2020,
@@ -33,6 +34,11 @@ class Tim(FineTune):
         "https://arxiv.org/abs/2008.11297",
     )
     options: TimOptions
+    search_space = {
+        "support_weight": fslbench.Between(0.01, 1, log=True),
+        "confidence_weight": fslbench.Between(0.01, 1, log=True),
+        "tune_lr": fslbench.Between(1e-5, 1e-3, log=True),
+    }
     transductive = True
     recipes = {"smoke": {"tune_steps": 50}}
 
