@@ -28,14 +28,15 @@ from fslbench.specs.request import make_request
 from fslbench.tensors.weights import snapshot
 
 DRAWS, TRUE_EPISODES, TRUE_IMAGES = 50, 2000, 150
+SGD = {"pretrain_optimizer": "sgd", "pretrain_halved": 0, "pretrain_augment": 1}
 FEW = {"labelled": 0.02}
 TRAININGS: dict[str, dict[str, Any]] = {
-    "default": {"method": "simpleshot"},
-    "short": {"method": "simpleshot", "options": {"pretrain_steps": 1000}},
+    "long": {"method": "simpleshot", "options": SGD | {"pretrain_steps": 6000}},
+    "short": {"method": "simpleshot", "options": SGD | {"pretrain_steps": 1000}},
     "overfitting": {
         "method": "protonet",
         "protocol": FEW,
-        "options": {"steps": 800, "augment": 0, "train_ways": 10},
+        "options": {"steps": 800, "augment": 0, "train_ways": 10, "optimizer": "adam"},
     },
 }
 

@@ -8,6 +8,8 @@ from .data.description import describe as describe
 from .data.download import Download as Download
 from .data.listing import Example as Example
 from .data.listing import Listing as Listing
+from .data.samplers.base import Sampler as Sampler
+from .data.samplers.base import Sizes as Sizes
 from .figures.base import Figure as Figure
 from .figures.page import report as report
 from .figures.plotting import plot as plot
@@ -42,6 +44,7 @@ from .runs.running import run as run
 from .specs.tuning import Between as Between
 from .support.cache import cache_usage as cache_usage
 from .support.cache import clear_cache as clear_cache
+from .support.errors import Skipped as Skipped
 from .support.errors import UserError as UserError
 from .sweeps.sweeping import sweep as sweep
 from .sweeps.tuning import tune as tune

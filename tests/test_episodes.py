@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from scipy.stats import chisquare
 
 import fslbench
-from fslbench.data.episodes import Shape, distinct, sample, sample_without_reuse, stream
+from fslbench.data.episodes import EpisodeSet, Shape, distinct, sample, sample_without_reuse, stream
 from fslbench.data.parts import Part
 from samples import COMMAND, SMALL_FLAGS, pixel_run, small_run, write_plugin
 
@@ -70,13 +70,14 @@ def test_neighbouring_images_meet_no_more_often_than_others():
 def test_more_episodes_leave_the_first_ones_unchanged():
     part, shape = make_part([20] * 8), Shape(5, 2, 3)
     few, many = (sample(part, shape, count, stream(0)) for count in (7, 50))
-    assert few.fingerprint(part) == many[:7].fingerprint(part) != many.fingerprint(part)
+    ids = [EpisodeSet.whole(each).fingerprint(part) for each in (few, many[:7], many)]
+    assert ids[0] == ids[1] != ids[2]
 
 
 def test_the_episodes_stay_those_of_stored_records():
     part = make_part([20] * 8)
     episodes = sample(part, Shape(5, 1, 15), 600, stream("episodes", "test"))
-    assert episodes.fingerprint(part) == "51aa7a0b3663c9dc"
+    assert EpisodeSet.whole(episodes).fingerprint(part) == "51aa7a0b3663c9dc"
 
 
 def test_imbalanced_shares_have_the_dirichlet_variance():

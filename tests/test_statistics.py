@@ -114,7 +114,8 @@ def test_the_interval_over_images_covers_scores_and_differences(dataset):
 def test_images_that_no_two_episodes_share_add_nothing(episodes, seed):
     right = np.random.default_rng(seed).random((episodes, 4)) < 0.6
     images, classes = np.arange(6 * episodes).reshape(-1, 6), np.resize([0, 1], (episodes, 6))
-    roles = (Role(images[:, at], classes[:, at]) for at in (slice(4), slice(4, 6)))
-    influence = Influence.of(right, *roles, np.array([99, 99]))
+    columns = images // 6, images, classes
+    roles = (Role(*(each[:, at].ravel() for each in columns)) for at in (slice(4), slice(4, 6)))
+    influence = Influence.of(right.ravel(), *roles, np.array([99, 99]))
     score = estimate(100 * right.mean(1)[None])
     assert with_images(score, influence.array()).ci95 == pytest.approx(score.ci95)

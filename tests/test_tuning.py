@@ -34,7 +34,9 @@ def noisy(empty_cache):
 @pytest.fixture
 def tried(monkeypatch):
     specs, original = [], Experiment._score
-    monkeypatch.setattr(Experiment, "_score", lambda x: specs.append(x.plan.spec) or original(x))
+    monkeypatch.setattr(
+        Experiment, "_score", lambda x, **how: specs.append(x.plan.spec) or original(x, **how)
+    )
     return specs
 
 

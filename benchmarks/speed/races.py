@@ -32,7 +32,7 @@ class Race(NamedTuple):
     backbone: str
     shots: int
     accuracy: float
-    options: dict[str, Any]  # ours: the `fast` recipe, cut short
+    options: dict[str, Any]  # ours: the `fast` recipe, changed for a short run
 
     def fitter(self) -> Fitter:
         fitted = common.fitter(
@@ -74,8 +74,8 @@ class Race(NamedTuple):
         return work
 
 
-PRETRAINING = Race("centroid", "cifar100", "small", 5, 65, {"pretrain_steps": 300})
-PROTONET = Race("protonet", "cifar100", "conv4", 5, 58, {"steps": 300})
+PRETRAINING = Race("centroid", "cifar100", "small", 5, 65, {"pretrain_steps": 300, "pretrain_augment": 0.3, "pretrain_halved": 0.5})
+PROTONET = Race("protonet", "cifar100", "conv4", 5, 58, {"steps": 250, "lr": 0.008, "augment": 0.3})
 MAML = Race("maml", "omniglot", "maml4", 1, 90, {"steps": 400})
 pretraining, protonet, maml = PRETRAINING.ours, PROTONET.ours, MAML.ours
 

@@ -28,10 +28,12 @@ Settings = Annotated[
 Dataset = Annotated[str, Option(help="A name (see `fslbench list datasets`), a folder or a file.")]
 Source = Annotated[Path | None, Option(help="A local copy of the named dataset.")]
 Split = Annotated[str | None, Option(metavar="NAME|FILE", help="The split of the classes.")]
-Ways = Annotated[int, Option(help="Classes in an episode.")]
-Shots = Annotated[int, Option(help="Labelled images of each class.")]
+Ways = Annotated[str, Option(metavar="N|LOW-HIGH|all", help="Classes in an episode.")]
+Shots = Annotated[str, Option(metavar="K|LOW-HIGH|all", help="Labelled images of each class.")]
 Queries = Annotated[int, Option(help="Images of each class to classify.")]
-Episodes = Annotated[int, Option(help="Episodes to score.")]
+Episodes = Annotated[
+    int | None, Option(help="Episodes to score. [default: 600, or 20 with --ways all]")
+]
 On = Annotated[str, Option(metavar="test|val", help="The classes to score. Tune on val.")]
 Protocol = Annotated[
     list[str] | None, Option(metavar="KEY=VALUE", help="Change an option of the harness.")

@@ -80,7 +80,9 @@ def _description(offer: Any) -> str:
     text = summary(offer)
     if citation := getattr(offer, "citation", None):
         text = f"{text.removesuffix('.')} ({citation})."
-    if splits := getattr(offer, "splits", None):
+    if splits := getattr(offer, "splits", None) or [
+        *filter(None, [getattr(offer, "image_split", None)])
+    ]:
         text += f" Splits: {', '.join(splits)}."
     if hasattr(offer, "missing") and (missing := offer.missing()):
         text += f" Not available: it {missing}"

@@ -14,14 +14,14 @@ from fslbench.support.errors import UserError
 
 def list_(
     kind: Annotated[
-        str, Argument(metavar="methods|pretrainings|datasets|backbones|figures|suites")
+        str, Argument(metavar="methods|pretrainings|datasets|samplers|backbones|figures|suites")
     ],
     name: Annotated[str | None, Argument(help="A method or a pretraining.")] = None,
     dataset: shared.Dataset = "glyphs",
     source: shared.Source = None,
     split: shared.Split = None,
-    ways: shared.Ways = 5,
-    shots: shared.Shots = 1,
+    ways: shared.Ways = "5",
+    shots: shared.Shots = "1",
     queries: shared.Queries = 15,
     protocol: shared.Protocol = None,
     recipe: shared.Recipe = "fast",
@@ -92,10 +92,10 @@ def episodes(
     dataset: shared.Dataset = "glyphs",
     source: shared.Source = None,
     split: shared.Split = None,
-    ways: shared.Ways = 5,
-    shots: shared.Shots = 1,
+    ways: shared.Ways = "5",
+    shots: shared.Shots = "1",
     queries: shared.Queries = 15,
-    episodes: shared.Episodes = 600,
+    episodes: shared.Episodes = None,
     on: shared.On = "test",
     protocol: shared.Protocol = None,
     plugins: shared.Plugins = None,

@@ -12,7 +12,7 @@ from fslbench.cli.arguments import DEFAULT_RESULTS, echo, print_json, quiet_stdo
 
 Selector = Annotated[str, Argument(help="A method, label or run id, or METHOD:KEY=VALUE,...")]
 Datasets = Annotated[list[str] | None, Option("--dataset", help="Show only this dataset.")]
-Shots = Annotated[list[int] | None, Option(help="Show only this number of shots.")]
+Shots = Annotated[list[str] | None, Option(help="Show only this number of shots.")]
 Suite = Annotated[str | None, Option(help="Show only this suite's runs, in its order.")]
 Recipe = Annotated[str | None, Option(help="Show only this recipe.")]
 On = Annotated[str | None, Option(metavar="test|val", help="The classes scored. [default: test]")]

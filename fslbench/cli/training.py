@@ -26,10 +26,10 @@ def run(
     dataset: shared.Dataset = "glyphs",
     source: shared.Source = None,
     split: shared.Split = None,
-    ways: shared.Ways = 5,
-    shots: shared.Shots = 1,
+    ways: shared.Ways = "5",
+    shots: shared.Shots = "1",
     queries: shared.Queries = 15,
-    episodes: shared.Episodes = 600,
+    episodes: shared.Episodes = None,
     on: shared.On = "test",
     protocol: shared.Protocol = None,
     recipe: shared.Recipe = "fast",
@@ -81,10 +81,10 @@ def tune(
     dataset: shared.Dataset = "glyphs",
     source: shared.Source = None,
     split: shared.Split = None,
-    ways: shared.Ways = 5,
-    shots: shared.Shots = 1,
+    ways: shared.Ways = "5",
+    shots: shared.Shots = "1",
     queries: shared.Queries = 15,
-    episodes: shared.Episodes = 600,
+    episodes: shared.Episodes = None,
     protocol: shared.Protocol = None,
     recipe: shared.Recipe = "fast",
     backbone: shared.Backbone = None,
@@ -149,9 +149,7 @@ def _echo_result(record: "Record") -> None:
     measure = grid.rows[0].pool(grid.columns[0]).accuracy
     echo(f"Accuracy {with_interval(record.accuracy, measure.shown.ci95)} %, run {record.id}")
     if measure.counts_images and record.ci95 is not None:
-        echo(
-            f"± covers which images your data happens to hold. Episodes alone: ± {record.ci95:.2f}"
-        )
+        echo(f"± covers which images the data happens to hold. Episodes alone: ± {record.ci95:.2f}")
 
 
 def sweep(

@@ -1,20 +1,24 @@
 """A dataset under a protocol: what a method trains on, and the episodes that score it."""
 
+import copy
 from dataclasses import asdict
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fslbench.data.episodes import Episodes, Shape, sample, sample_without_reuse, stream
-from fslbench.data.loading import find_dataset, load, preprocessing_for
+from fslbench.data.episodes import EpisodeSet, stream
+from fslbench.data.loading import Data, find_dataset, load, preprocessing_for
 from fslbench.data.overlap import refuse_seen_classes
 from fslbench.data.parts import Part
+from fslbench.data.picking import check_groups
+from fslbench.data.samplers.base import Sampler
 from fslbench.plugin.registry import Registry
 from fslbench.specs.request import Protocol, Request
+from fslbench.specs.sizes import ALL
 from fslbench.specs.spec import AUTOMATIC
 from fslbench.support.console import say
-from fslbench.support.errors import UserError, counted
+from fslbench.support.errors import UserError, blaming, counted
 from fslbench.support.fingerprint import digest
 from fslbench.support.memo import shared
 from fslbench.support.memory import available_memory, gigabytes
@@ -22,7 +26,8 @@ from fslbench.support.memory import available_memory, gigabytes
 if TYPE_CHECKING:
     from fslbench.backbones.base import Backbone
 
-BYTES_PER_PLACE = 100  # for an image in an episode, while episodes are drawn and scores added up
+BYTES_PER_PLACE = 150  # for an image in an episode, while episodes are drawn and scores added up
+FEWEST_CLASSES_TO_DIVIDE = 18  # for a frozen backbone. With fewer, under 5 would be for validation.
 ASKED_OF_DATA = (
     *("dataset", "source", "split", "plugins"),
     *("ways", "shots", "queries", "episodes", "on", "protocol"),
@@ -36,29 +41,38 @@ class Benchmark:
         self, request: Request, registry: Registry, backbone: "type[Backbone] | None" = None
     ) -> None:
         self.request, protocol = request, request.protocol
-        self.shape = Shape(request.ways, request.shots, request.queries)
+        sampler = registry.get("sampler", request.sampler)
         dataset = find_dataset(request.dataset, registry, protocol)
+        other = protocol.test_on and find_dataset(protocol.test_on, registry, protocol)
         self._usual_size = preprocessing_for(dataset, backbone, Protocol()).size
         self.preprocessing = preprocessing_for(dataset, backbone, protocol)
-        self.data = self.target = load(dataset, request.source, request.split, self.preprocessing)
-        if protocol.test_on:
-            other = find_dataset(protocol.test_on, registry, protocol)
-            self.target = load(other, protocol.test_source, protocol.test_split, self.preprocessing)
-            if self.target.store.inputs.shape[1] != self.data.store.inputs.shape[1]:
-                raise UserError(f"{other.name} and {dataset.name} hold different kinds of input.")
+        self.data = load(dataset, request.source, request.split, self.preprocessing)
+        small = len(self.data.store.classes) < FEWEST_CLASSES_TO_DIVIDE
+        frozen = backbone and backbone.frozen and not self.data.store.holds_features
+        if not (other or request.split) and (request.ways == ALL or (frozen and small)):
+            self.data = self.data.undivided_unless_stated()
+        self.target = (
+            self._target(load(other, protocol.test_source, protocol.test_split, self.preprocessing))
+            if other
+            else self.data
+        )
         self.train, self.val = self.data.parts["train"], self.data.parts["val"]
         self.unlabelled: Part | None = None
         if protocol.labelled < 1:
             hidden = self.train.hide_labels(protocol.labelled, protocol.labelled_level)
             self.train, self.unlabelled = hidden
-        self.scored = self.target.parts[request.on]
-        copies = sum(map(len, self.target.store.rows_by_class.values()))
-        if copies := copies - sum(map(len, self.target.rows_by_class.values())):
-            say(f"Left out {counted(copies, 'near-duplicate')}. `fslbench data` lists them.")
+        self.scored = self._scored()
+        seen = [
+            part for part in (self.data.parts["train"], self.val) if part.name != self.scored.name
+        ]
+        if len(self.scored):
+            same_dataset = self.target.dataset.name == dataset.name
+            refuse_seen_classes(self.scored, seen, same_dataset, protocol.namesakes)
+            check_groups(self.scored)
+        with blaming(f"The sampler {sampler.name}"):
+            self.sampler: Sampler = sampler(request, self.scored)
+            self.shape = self.sampler.shape
         self._check_sizes()
-        seen = [self.data.parts[part] for part in ("train", "val") if part != request.on]
-        same_dataset = self.target.dataset.name == dataset.name
-        refuse_seen_classes(self.scored, seen, same_dataset, protocol.namesakes)
 
     @classmethod
     def of(
@@ -68,16 +82,14 @@ class Benchmark:
         key = tuple(getattr(request, name) for name in ASKED_OF_DATA), backbone
         return shared("benchmarks", key, lambda: cls(request, registry, backbone))
 
+    @property
+    def count(self) -> int:
+        return self.request.episodes or self.sampler.usual_count
+
     @cached_property
-    def episodes(self) -> Episodes:
-        request, random = self.request, stream("episodes", self.request.on)
-        if request.protocol.reuse_images:
-            imbalance = request.protocol.imbalance
-            return sample(self.scored, self.shape, request.episodes, random, imbalance)
-        episodes = sample_without_reuse(self.scored, self.shape, request.episodes, random)
-        if len(episodes) < request.episodes:
-            say(f"The images last for {counted(len(episodes), 'episode')} that reuse none.")
-        return episodes
+    def episodes(self) -> EpisodeSet:
+        with blaming(f"The sampler {self.sampler.name}"):
+            return self.sampler.draw(self.count, stream("episodes", self.request.on))
 
     @cached_property
     def episodes_id(self) -> str:
@@ -103,9 +115,17 @@ class Benchmark:
         chosen = protocol.model_dump(exclude_defaults=True, exclude={"test_source"})
         if protocol.image_size == self._usual_size:
             del chosen["image_size"]
-        if protocol.test_on:
-            chosen |= {"test_on": self.target.dataset.name, "test_split": self.target.split.name}
-        return chosen
+        if self.target is self.data:
+            return {k: v for k, v in chosen.items() if k not in ("test_on", "test_split")}
+        return chosen | {
+            "test_on": self.target.dataset.name,
+            "test_split": self.split_of(self.target),
+        }
+
+    def split_of(self, data: Data) -> str:
+        """The name of what divides it: its images under this protocol, or else its classes."""
+        by_image = self.request.ways == ALL and data is self.target
+        return (by_image and data.image_split) or data.split.name
 
     @property
     def source_size(self) -> int | None:
@@ -113,29 +133,46 @@ class Benchmark:
         sides = self.target.store.sides[self.scored.rows]
         return None if self.target.store.holds_features else int(np.median(sides))
 
-    def _check_sizes(self) -> None:
-        self.shape.check(self.scored)
-        if self.target.split.name == AUTOMATIC:
-            # Only a hash decides which part a small class falls in, so it is refused in any.
-            whole = Part("image", self.target.store, self.target.rows_by_class)
-            self.shape.check(whole)
-        self._check_memory()
-        spare = int(self.scored.counts.min()) - self.shape.shots
-        if self.request.protocol.imbalance and spare < 2 * self.shape.queries:
-            raise UserError(
-                "Imbalanced queries need room for twice the usual number in a class, and the "
-                f"smallest has {counted(spare, 'image')} to spare. "
-                f"Use --queries {max(1, spare // 2)}."
-            )
+    def _target(self, target: Data) -> Data:
+        if target.store.inputs.shape[1] != self.data.store.inputs.shape[1]:
+            names = f"{target.dataset.name} and {self.data.dataset.name}"
+            raise UserError(f"{names} hold different kinds of input.")
+        if not self.request.protocol.test_split:
+            target = target.undivided_unless_stated()
+        # A target without validation classes leaves tuning to those of the source.
+        unfit = (
+            self.request.on == "val"
+            and self.request.ways != ALL
+            and not target.split.classes["val"]
+        )
+        return self.data if unfit else target
 
-    def _check_memory(self) -> None:
-        shape, imbalance = self.shape, self.request.protocol.imbalance
+    def _scored(self) -> Part:
+        request, target = self.request, self.target
+        # All-way runs are validated on other images of the same classes.
+        part = target.parts["test" if request.ways == ALL else request.on]
+        copies = sum(map(len, target.store.rows_by_class.values()))
+        if copies := copies - sum(map(len, target.rows_by_class.values())):
+            say(f"Left out {counted(copies, 'near-duplicate')}. `fslbench data` lists them.")
+        if request.ways == ALL and len(part.rows_by_class) < len(target.split.all_classes):
+            flag = "--split all" if target is self.data else "--protocol test_split=all"
+            say(f"Scoring the test classes of the split {target.split.name}. {flag} scores all.")
+        part = part.upright() if request.ways == ALL else copy.copy(part)
+        part.prompt = request.protocol.prompt or part.prompt
+        return part
+
+    def _check_sizes(self) -> None:
+        request, shape = self.request, self.shape
+        if self.target.split.name == AUTOMATIC and request.sampler == "fixed":
+            # Only a hash decides which part a small class falls in, so it is refused in any.
+            shape.check(Part("image", self.target.store, self.target.rows_by_class))
         spare = int(self.scored.counts.min()) - shape.shots
-        queries = min(shape.ways * shape.queries, spare) if imbalance else shape.queries
+        imbalanced = min(shape.ways * shape.queries, spare)
+        queries = imbalanced if request.protocol.imbalance else shape.queries
         each, room = BYTES_PER_PLACE * shape.ways * (shape.shots + queries), available_memory()
-        if self.request.protocol.reuse_images and self.request.episodes * each > room:
+        if request.protocol.reuse_images and self.count * each > room:
             raise UserError(
-                f"{counted(self.request.episodes, 'episode')} of {shape.ways} ways would take "
-                f"{gigabytes(self.request.episodes * each)} of memory, and {gigabytes(room)} are "
+                f"{counted(self.count, 'episode')} of {shape.ways} ways would take "
+                f"{gigabytes(self.count * each)} of memory, and {gigabytes(room)} are "
                 f"free. Use --episodes {int(0.8 * room / each)}, or fewer ways."
             )

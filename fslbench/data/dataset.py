@@ -7,11 +7,12 @@ from typing import Any
 
 from fslbench.data.archives import Archives, is_archive
 from fslbench.data.download import Download
-from fslbench.data.layouts import arrays, features, folders, lists, parquet, rows, side_files
+from fslbench.data.layouts import arrays, coop, features, folders, lists, parquet, rows, side_files
 from fslbench.data.layouts.own import read_folder
 from fslbench.data.listing import Headings, Listing
 from fslbench.support.errors import UserError
 from fslbench.support.files import name_of_dataset, read_text
+from fslbench.support.fingerprint import checksum
 
 SEARCH_DEPTH = 3
 
@@ -37,7 +38,11 @@ class Dataset:
     complete_size: int | None = None  # a copy with another number of images is marked partial
     downloads: tuple[Download, ...] = ()
     terms = ""  # shown when downloading
+    class_names: Mapping[str, str] = {}  # readable names, for the labels that are none
+    prompt = "a photo of a {}."
+    image_split: str | None = None  # the name of the split that its examples' parts make up
     headings = Headings()
+    split_file: Path | None = None  # a user's split of the images, in CoOp's form
 
     def generate(self) -> Listing | None:
         """The examples of a dataset that needs no files."""
@@ -47,11 +52,17 @@ class Dataset:
         """The examples in this folder, or None if the dataset is not right there."""
         return read_folder(folder, self.headings)
 
+    def read_in(self, folder: Path) -> Listing | None:
+        """As `read`, unless a split file says which images there are."""
+        if self.split_file is None:
+            return self.read(folder)
+        return lists.read_coop(self.split_file, folder)
+
     def read_file(self, file: Path) -> Listing | None:
         """The examples in a file that is not an archive."""
         suffix = file.suffix.lower()
         if suffix in features.FEATURE_SUFFIXES:
-            return features.read_feature_files([file])
+            return features.read_feature_files([file], self.headings)
         if suffix == ".parquet":
             return parquet.read_parquet([file], self.headings)
         if suffix not in rows.LIST_SUFFIXES:
@@ -76,7 +87,7 @@ class Dataset:
         if not source.exists():
             raise UserError(f"{source} does not exist.")
         if is_archive(source):
-            return Archives([source], self.locate, repr(self.headings))
+            return Archives([source], self.locate, self._reading)
         found = self.read_file(source) if source.is_file() else next(self._search(source), None)
         if found is None:
             raise UserError(
@@ -85,15 +96,19 @@ class Dataset:
             )
         return found
 
+    @property
+    def _reading(self) -> str:
+        return repr((self.headings, self.split_file and checksum(self.split_file)))
+
     def _search(self, root: Path) -> Iterator[Listing]:
         level = [root]
         for _ in range(SEARCH_DEPTH + 1):
             level = [folder for folder in level if os.access(folder, os.R_OK)]
-            yield from filter(None, map(self.read, level))
+            yield from filter(None, map(self.read_in, level))
             for folder in level:
                 paths = [Path(entry) for entry in folders.entries(folder) if self.owns(entry.name)]
                 if archives := [path for path in paths if is_archive(path)]:
-                    yield Archives(archives, self.locate, repr(self.headings))
+                    yield Archives(archives, self.locate, self._reading)
             level = [child for folder in level for child in self.places_below(folder)]
 
 
@@ -104,6 +119,7 @@ class OwnFiles(Dataset):
 
     def __init__(self, path: Path, headings: Headings | None = None) -> None:
         self.path, self.name, self.headings = path, name_of_dataset(path), headings or Headings()
+        self.prompt = coop.prompt_of(path) or self.prompt
 
     def generate(self) -> Listing:
         return self.locate(self.path)

@@ -14,6 +14,7 @@ from fslbench.data.loading import Data, find_dataset, load, preprocessing_for
 from fslbench.data.near_duplicates import originals
 from fslbench.plugin.registry import Registry
 from fslbench.specs.request import Protocol, from_text
+from fslbench.specs.spec import AUTOMATIC, UNDIVIDED
 from fslbench.support.cache import cached_folder
 from fslbench.support.errors import UserError, counted, listed
 from fslbench.support.files import replacing
@@ -42,6 +43,10 @@ class Description:
     pixel_range: tuple[float, float] | None  # black and white, in images of more than 8 bits
     unused_classes: list[str]
     sheet: str | None
+    names: dict[str, str]  # readable ones, where the labels are not
+    prompt: str
+    listed: dict[str, int]  # images by part, where the source divides images and not classes
+    groups: int
 
     def __str__(self) -> str:
         marks = ", a generated demo set" * self.generated + ", a partial copy" * self.partial
@@ -49,13 +54,17 @@ class Description:
         lines += [
             f"  {part:<5} {counted(len(names), 'class'):>13} "
             f"{counted(self.images[part], 'image'):>15}   "
-            f"{listed(names, 4 if self.split != 'auto' else 12)}"
+            f"{listed((self.names.get(n, n) for n in names), 4 if self.split != 'auto' else 12)}"
             for part, names in self.classes.items()
+            if names or self.split != UNDIVIDED
         ]
         smallest = ", ".join(f"{name} ({count})" for name, count in self.smallest.items())
         near, fate = self.near_duplicates, ", which count once" if self.own else ", which stay"
         remarks = {
             "Each class also serves in three more rotations.": self.rotations,
+            "For --ways all, the images are divided: "
+            + ", ".join(f"{count:,} {part}" for part, count in self.listed.items()): self.listed,
+            f"Groups, each of which stays on one side of an episode: {self.groups:,}": self.groups,
             f"Not in the split: {listed(self.unused_classes)}": self.unused_classes,
             f"Smallest classes: {smallest}": True,
             f"Repeats within a class, which count once: {self.repeats}": self.repeats,
@@ -95,6 +104,8 @@ def describe(
     store, classes = data.store, data.split.classes
     files = dict(zip(store.classes, np.bincount(store.labels).tolist(), strict=True))
     sizes = sorted((len(data.rows_by_class[name]), name) for name in data.split.all_classes)
+    stated = np.bincount(store.listed, minlength=4).tolist()
+    by_image = data.split.name in (AUTOMATIC, UNDIVIDED) and stated[1] and any(stated[2:])
     return Description(
         name=found.name,
         split=data.split.name,
@@ -112,6 +123,10 @@ def describe(
         pixel_range=store.pixel_range,
         unused_classes=sorted(set(store.classes) - set(data.split.all_classes)),
         sheet=None if store.holds_features else str(_write_sheet(data, sheet)),
+        names=dict(found.class_names),
+        prompt=data.dataset.prompt,
+        listed=dict(zip(classes, stated[1:], strict=True)) if by_image else {},
+        groups=int(store.groups.max()),
     )
 
 
@@ -169,7 +184,12 @@ def _sheet(data: Data) -> Image.Image:
     sheet = Image.new("RGB", (SHEET_MARGIN + SHEET_IMAGES * pitch, len(lines) * pitch), "white")
     font = truetype(findfont("DejaVu Sans"), 12)
     for line, (part, name) in enumerate(lines):
-        ImageDraw.Draw(sheet).text((4, line * pitch + 16), f"{part}\n{name[:28]}", "black", font)
+        ImageDraw.Draw(sheet).text(
+            (4, line * pitch + 16),
+            f"{part}\n{data.dataset.class_names.get(name, name)[:28]}",
+            "black",
+            font,
+        )
         for column, row in enumerate(data.store.rows_by_class[name][:SHEET_IMAGES]):
             image = Image.fromarray(data.store.inputs[row].transpose(1, 2, 0).squeeze())
             sheet.paste(

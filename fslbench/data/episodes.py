@@ -1,11 +1,13 @@
 """Seeded episodes, as positions in a part. They depend on the data and the protocol alone."""
 
-from dataclasses import dataclass, fields
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from fslbench.data.parts import Part
-from fslbench.results.influence import Role
+from fslbench.results.influence import Influence, Role
 from fslbench.support.errors import UserError, counted, listed
 from fslbench.support.fingerprint import digest
 
@@ -18,12 +20,14 @@ class Shape:
     shots: int
     queries: int
 
-    def check(self, part: Part, options: str = "--") -> None:
+    def check(self, part: Part, options: str = "--", fixable: bool = True) -> None:
         """Refuse a part that is too small, saying what would fit. `options` prefixes flags."""
         equals = " " if options == "--" else "="
         classes = len(part.classes)
         if classes < self.ways:
-            fix = f"Use {options}ways{equals}{classes}, or add" if classes >= 2 else "Add"
+            fix = (
+                f"Use {options}ways{equals}{classes}, or add" if classes >= 2 and fixable else "Add"
+            )
             raise UserError(
                 f"{self.ways}-way episodes need {self.ways} {part.name} classes, and there "
                 f"{'is' if classes == 1 else 'are'} "
@@ -38,7 +42,7 @@ class Shape:
             raise UserError(
                 f"{counted(self.shots, 'shot')} + {counted(self.queries, 'query')} need {needed} "
                 f"distinct images in each {part.name} class, but {names}. "
-                + (f"Use {fits}, or add images." if shots else "Add images.")
+                + (f"Use {fits}, or add images." if shots and fixable else "Add images.")
             )
 
 
@@ -52,28 +56,107 @@ class Episodes:
     query: np.ndarray  # [episodes, m]
     query_labels: np.ndarray  # [episodes, m]
     seeds: np.ndarray  # [episodes], for the noise that a method draws
+    validation: np.ndarray | None = None  # [episodes, v], where the protocol has such images
 
     def __len__(self) -> int:
         return len(self.classes)
 
     def __getitem__(self, chosen: slice) -> "Episodes":
-        return Episodes(*(getattr(self, field.name)[chosen] for field in fields(self)))
+        arrays = {name: each for name, each in vars(self).items() if each is not None}
+        return Episodes(**{name: each[chosen] for name, each in arrays.items()})
+
+    def cut(self, ways: int, queries: int) -> "Episodes":
+        """The first episode with only its first classes, and the first of their queries."""
+        shown, asked = self.labels[0] < ways, np.flatnonzero(self.query_labels[0] < ways)[:queries]
+        arrays = self.support[:1, shown], self.labels[:1, shown]
+        others = self.query[:1, asked], self.query_labels[:1, asked], self.seeds[:1]
+        return Episodes(self.classes[:1, :ways], *arrays, *others)
 
     @property
     def ways(self) -> int:
         return int(self.classes.shape[1])
 
-    def roles(self, part: Part) -> tuple[Role, Role]:
-        """The queries and the support, by image and class. A rotated image is the same image."""
-        images = part.store.identities[part.rows]
-        query, support = (Role(images[at], part.labels[at]) for at in (self.query, self.support))
-        return query, support
+
+@dataclass(frozen=True)
+class EpisodeSet:
+    """Episodes of any shapes. Those of one shape are kept together, with their numbers."""
+
+    alike: list[tuple[np.ndarray, Episodes]]
+
+    @classmethod
+    def whole(cls, episodes: "Episodes | EpisodeSet") -> "EpisodeSet":
+        if isinstance(episodes, EpisodeSet):
+            return episodes
+        return cls([(np.arange(len(episodes)), episodes)])
+
+    @classmethod
+    def of(cls, singles: Sequence[Episodes]) -> "EpisodeSet":
+        arrays = [{k: v for k, v in vars(each).items() if v is not None} for each in singles]
+        numbers = defaultdict(list)
+        for number, each in enumerate(arrays):
+            numbers[tuple(array.shape for array in each.values())].append(number)
+
+        def joined(chosen: list[int]) -> Episodes:
+            names = arrays[chosen[0]]
+            return Episodes(**{k: np.concatenate([arrays[at][k] for at in chosen]) for k in names})
+
+        return cls([(np.array(chosen), joined(chosen)) for chosen in numbers.values()])
+
+    def __len__(self) -> int:
+        return sum(len(numbers) for numbers, _ in self.alike)
+
+    def __iter__(self) -> Iterator[Episodes]:
+        """One by one, in the order in which they were drawn."""
+        places = {
+            number: (episodes, at)
+            for numbers, episodes in self.alike
+            for at, number in enumerate(numbers)
+        }
+        return (episodes[at : at + 1] for _, (episodes, at) in sorted(places.items()))
+
+    @property
+    def first(self) -> Episodes:
+        """The first episode, and the others of its shape."""
+        return self.alike[0][1]
+
+    @property
+    def chance(self) -> float:
+        """In percent."""
+        return sum(100 * len(each) / each.ways for _, each in self.alike) / len(self)
+
+    def places(self, role: str) -> tuple[np.ndarray, np.ndarray]:
+        """For every image in the role `support`, `query` or `validation`: episode and position."""
+        held = [(numbers, getattr(episodes, role)) for numbers, episodes in self.alike]
+        pairs = [(n.repeat(at.shape[1]), at.ravel()) for n, at in held if at is not None]
+        episode, position = np.concatenate([np.empty((2, 0), np.int64), *pairs], axis=1)
+        return episode, position
 
     def fingerprint(self, part: Part) -> str:
         """A hash that names each image by its source pixels."""
-        identities = part.identities
-        arrays = (identities[self.support], self.labels, identities[self.query], self.query_labels)
-        return digest(len(self), *(array.astype("<u8").tobytes() for array in arrays))
+        names, values = part.identities, []
+        for numbers, each in self.alike:
+            values += [names[each.support], each.labels, names[each.query], each.query_labels]
+            values += [] if each.validation is None else [names[each.validation]]
+            values += [numbers] * (len(self.alike) > 1)
+        return digest(len(self), *(array.astype("<u8").tobytes() for array in values))
+
+
+def influence_of(
+    episodes: EpisodeSet, part: Part, right: np.ndarray, inflation: float | None = None
+) -> Influence:
+    """From which queries were right, in the order of `places`. A group counts as one image.
+
+    With an `inflation`, only the queries are traced, and their variance is multiplied by it.
+    """
+    # A rotated image is the same image.
+    units = part.store.identities[part.rows] if part.groups is None else part.groups
+    query, support = (
+        Role(episode, units[position], part.labels[position])
+        for episode, position in map(episodes.places, ("query", "support"))
+    )
+    if inflation is None:
+        return Influence.of(right, query, support, part.counts)
+    return Influence.of(right * inflation**0.5, query, None, part.counts)
 
 
 def stream(*purpose: object) -> np.random.Generator:
@@ -167,7 +250,7 @@ def _assemble(
     count, ways, width = positions.shape
     return Episodes(
         classes=classes,
-        support=positions[..., :shots].reshape(count, -1),
+        support=positions[..., :shots].reshape(count, ways * shots),
         labels=np.tile(np.arange(ways).repeat(shots), (count, 1)),
         query=np.take_along_axis(positions[..., shots:].reshape(count, -1), chosen, 1),
         query_labels=chosen // (width - shots),

@@ -24,7 +24,17 @@ from fslbench.support.fingerprint import PROTOCOL_VERSION, digest
 from fslbench.support.memory import gigabytes
 from fslbench.support.sources import source_digest
 
-INDEX = np.dtype([("label", "<u4"), ("identity", "<u8"), ("side", "<u4"), ("box", "<u4")])
+INDEX = np.dtype(
+    [
+        ("label", "<u4"),
+        ("identity", "<u8"),
+        ("side", "<u4"),
+        ("box", "<u4"),
+        ("group", "<u4"),
+        ("listed", "u1"),
+    ]
+)
+TRAIN, VAL, TEST = 1, 2, 3  # in `listed`, where 0 is not stated
 SAMPLE = 16  # images from which the size and scale of the rest are guessed
 
 
@@ -41,6 +51,8 @@ class Store:
         self.identities: np.ndarray = index["identity"]
         self.sides: np.ndarray = index["side"]
         self.boxes: np.ndarray = index["box"]  # a hash of each box that was cut out, or 0
+        self.groups: np.ndarray = index["group"]  # from 1, or 0 for an image without one
+        self.listed: np.ndarray = index["listed"]
         # Copy-on-write, because torch can't wrap a read-only array.
         self.inputs = np.memmap(
             folder / "inputs.bin", about["dtype"], "c", shape=(len(index), *about["shape"])
@@ -123,6 +135,7 @@ def _write(
     """Stream the pixels to disk, so that memory hardly grows. Returns the sides and spans met."""
     classes: dict[str, int] = {}
     parts: dict[str | None, set[str]] = defaultdict(set)
+    groups: dict[str | None, int] = {None: 0}
     sides: list[int] = []
     spans = []
     with (
@@ -148,7 +161,12 @@ def _write(
             spans += [decoded.span] if decoded.span else []
             inputs.write(decoded.values.tobytes())
             thumbnails.write(decoded.thumbnail)
-            index.write(struct.pack("<I8sII", number, decoded.identity, decoded.side, box))
+            group = groups.setdefault(
+                example.group and class_name(example.group) or None, len(groups)
+            )
+            listed = {"train": TRAIN, "val": VAL, "test": TEST}.get(example.part or "", 0)
+            entry = number, decoded.identity, decoded.side, box, group, listed
+            index.write(struct.pack("<I8sIIIB", *entry))
             files.write(json.dumps(example.file) + "\n")
     if not classes:
         raise UserError("The dataset holds no images.")

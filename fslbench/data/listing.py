@@ -30,6 +30,12 @@ class Headings(NamedTuple):
 
     path: str | None = None
     label: str | None = None
+    group: str | None = None
+    groups: bool = True  # whether a column of groups counts
+
+    @property
+    def named(self) -> list[str]:
+        return [name for name in (self.path, self.label) if name]
 
 
 def part_in_name(path: Path) -> str | None:
@@ -61,6 +67,7 @@ class Example(NamedTuple):
     image: Any  # a path, a file's bytes, a PIL image, uint8 [height, width, 3], or features [width]
     part: str | None = None  # train, val or test, where the source says so
     box: tuple[float, float, float, float] | None = None  # left, top, width, height
+    group: str | None = None  # such as a patient, whose images must not meet in an episode
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,8 @@
 """From what the user typed to a decoded dataset with its split."""
 
+import copy
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,14 +13,15 @@ from fslbench.data.dataset import Dataset, OwnFiles, OwnPairs
 from fslbench.data.decoding import Preprocessing
 from fslbench.data.download import fetch
 from fslbench.data.image_store import Store, open_store
+from fslbench.data.layouts import coop
 from fslbench.data.listing import Headings, Listing
 from fslbench.data.near_duplicates import originals
 from fslbench.data.overlap import without_contested
 from fslbench.data.parts import Part
-from fslbench.data.splits import PARTS, Split, automatic_split, implied_split, read_split
+from fslbench.data.splits import PARTS, Split, automatic_split, implied_split, read_split, undivided
 from fslbench.plugin.registry import Registry
 from fslbench.specs.request import Protocol
-from fslbench.specs.spec import AUTOMATIC, GIVEN
+from fslbench.specs.spec import AUTOMATIC, GIVEN, UNDIVIDED
 from fslbench.support.cache import entry_path
 from fslbench.support.console import warn
 from fslbench.support.errors import UserError, blaming, counted, listed, unknown
@@ -41,6 +43,19 @@ class Data:
     store: Store
     split: Split
     partial: bool
+    by_default: bool = False  # whether the harness chose the split
+
+    def undivided_unless_stated(self) -> "Data":
+        if self.split.name != AUTOMATIC:
+            return self
+        return replace(self, split=undivided(self.store.classes), by_default=True)
+
+    @property
+    def image_split(self) -> str | None:
+        dataset = self.dataset
+        if dataset.split_file is None:
+            return dataset.image_split
+        return dataset.split_file.stem if dataset.split_file.stem != "coop" else "coop.json"
 
     @cached_property
     def rows_by_class(self) -> dict[str, np.ndarray]:
@@ -59,11 +74,19 @@ class Data:
         rows = {label: self.rows_by_class[label] for label in self.split.classes[part]}
         if self.dataset.own:
             rows = without_contested(self.store, rows)
-        return Part(PART_TITLES[part], self.store, rows, self.dataset.rotations)
+        return Part(
+            PART_TITLES[part],
+            self.store,
+            rows,
+            self.dataset.rotations,
+            self.dataset.class_names,
+            self.dataset.prompt,
+        )
 
     @property
     def has_default_split(self) -> bool:
-        return self.split.name in ([*self.dataset.splits][:1] or [AUTOMATIC, GIVEN])
+        usual = [*self.dataset.splits][:1] or [AUTOMATIC, GIVEN]
+        return not self.dataset.split_file and (self.by_default or self.split.name in usual)
 
     @property
     def fingerprint(self) -> str:
@@ -85,7 +108,10 @@ def find_dataset(wanted: Any, registry: Registry, protocol: Protocol) -> Dataset
     path = Path(wanted).expanduser()
     if wanted and path.exists():
         return OwnFiles(
-            Path(os.path.abspath(path)), Headings(protocol.path_column, protocol.label_column)
+            Path(os.path.abspath(path)),
+            Headings(
+                protocol.path_column, protocol.label_column, protocol.group_column, protocol.groups
+            ),
         )
     if len(path.parts) > 1 or path.suffix:
         raise UserError(f"The dataset {path} does not exist.")
@@ -128,11 +154,19 @@ def _load(
     dataset: Dataset, source: Path | None, split: str | Path | None, preprocessing: Preprocessing
 ) -> Data:
     chosen = chosen_split(dataset, split)
+    if split and coop.is_image_split(file := Path(split).expanduser().absolute()):
+        dataset = copy.copy(dataset)
+        dataset.split_file, dataset.prompt = file, coop.prompt_of(file) or dataset.prompt
     with blaming(f"Reading the dataset {dataset.name}"):
         place = None if isinstance(dataset, OwnPairs) else _place(dataset, source)
         store = open_store(_listing(dataset, source), type(dataset), preprocessing, place)
     if str(split) == AUTOMATIC and not chosen:
         chosen = automatic_split(store.classes)
+    by_image = not chosen and bool(dataset.image_split or dataset.split_file)
+    if by_image or str(split) == UNDIVIDED:
+        chosen = undivided(store.classes)
+    if dataset.headings.group and dataset.headings.groups and not store.groups.any():
+        raise UserError(f"No list of {dataset.name} has the column '{dataset.headings.group}'.")
     chosen = chosen or implied_split(store.classes, store.parts)
     if missing := sorted(set(chosen.all_classes) - set(store.classes)):
         raise UserError(
@@ -141,32 +175,43 @@ def _load(
             "that names only classes that are there."
         )
     images = len(store.labels)
-    partial = dataset.complete_size not in (None, images)
+    partial = dataset.complete_size not in (None, images) and not dataset.split_file
     if partial:
         warn(
             f"This is a partial copy of {dataset.name}: {images:,} images, where the complete "
             f"dataset has {dataset.complete_size:,}. Its results are marked and kept apart."
         )
-    elif source and dataset.complete_size:
+    elif source and dataset.complete_size == images:
         with replacing(_remembered(dataset)) as draft:
             draft.write_bytes(bytes(source))
-    return Data(dataset, store, chosen, partial)
+    return Data(dataset, store, chosen, partial, by_image)
 
 
 def chosen_split(dataset: Dataset, split: str | Path | None) -> Split | None:
     name = str(split or next(iter(dataset.splits), AUTOMATIC))
     if name in dataset.splits:
         return Split(name, read_split(dataset.splits[name]).classes)
-    if name == AUTOMATIC and not dataset.splits:
-        return None
     path = Path(name).expanduser()
+    if name in (UNDIVIDED, dataset.image_split) or (name == AUTOMATIC and not dataset.splits):
+        return None
+    if coop.is_image_split(path):
+        coop.read_image_split(path)
+        return None
     if not path.exists():
         if path.suffix or len(path.parts) > 1:
             raise UserError(f"The split file {path} does not exist.")
-        raise unknown(f"split of {dataset.name}", name, dataset.splits or [AUTOMATIC])
+        raise unknown(
+            f"split of {dataset.name}",
+            name,
+            [*(dataset.splits or [AUTOMATIC]), UNDIVIDED, *filter(None, [dataset.image_split])],
+        )
     own = read_split(path)
     # A user's file must not pass for the standard split that it is named after.
-    return Split(path.name, own.classes) if own.name in (*dataset.splits, AUTOMATIC, GIVEN) else own
+    return (
+        Split(path.name, own.classes)
+        if own.name in (*dataset.splits, AUTOMATIC, GIVEN, UNDIVIDED)
+        else own
+    )
 
 
 def _listing(dataset: Dataset, source: Path | None) -> Listing:
@@ -185,7 +230,13 @@ def _listing(dataset: Dataset, source: Path | None) -> Listing:
 
 
 def _place(dataset: Dataset, source: Path | None) -> tuple[Any, ...]:
-    return dataset.name, source, getattr(dataset, "path", None), dataset.headings
+    return (
+        dataset.name,
+        source,
+        getattr(dataset, "path", None),
+        dataset.headings,
+        dataset.split_file,
+    )
 
 
 def _remembered(dataset: Dataset) -> Path:

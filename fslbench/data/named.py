@@ -1,5 +1,6 @@
-"""The four standard benchmarks."""
+"""The standard benchmarks whose splits divide classes."""
 
+import tomllib
 from collections.abc import Iterator
 from functools import cached_property, partial
 from pathlib import Path
@@ -14,18 +15,23 @@ from fslbench.data.splits import PARTS, read_split
 from fslbench.support.errors import UserError
 from fslbench.support.files import read_text
 
+SPLITS = Path(__file__).with_name("splits")
 # Ink on white paper.
 CHARACTER_MEAN, CHARACTER_STD = (0.92,), (0.22,)
 
 
 def _splits(dataset: str, *names: str) -> dict[str, Path]:
-    return {name: Path(__file__).parent / "splits" / dataset / f"{name}.toml" for name in names}
+    return {name: SPLITS / dataset / f"{name}.toml" for name in names}
 
 
 class Standard(Dataset):
     """A benchmark whose class names are known, which lets it be found in many layouts."""
 
     keywords: ClassVar[tuple[str, ...]]  # one of them is in the name of each of its archives
+
+    def __init__(self) -> None:
+        if (names := SPLITS / self.name / "names.toml").exists():
+            self.class_names = tomllib.loads(read_text(names))
 
     @cached_property
     def classes(self) -> list[str]:
@@ -35,7 +41,7 @@ class Standard(Dataset):
         return folders.read_known_classes(folder, self.classes)
 
     def read_file(self, file: Path) -> Listing | None:
-        return self.read(file.parent)
+        return self.read_in(file.parent)
 
     def owns(self, name: str) -> bool:
         return any(keyword in name.lower() for keyword in self.keywords)
@@ -101,6 +107,7 @@ class Cub(Standard):
     name = "cub"
     keywords = ("cub",)
     splits = _splits(name, "closerlook", "trinet", "learn2learn")
+    prompt = "a photo of a {}, a type of bird."
     complete_size = 11_788
     downloads = (
         Download(

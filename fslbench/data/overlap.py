@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fslbench.data.image_store import Store
-from fslbench.data.parts import Part
+from fslbench.data.parts import LEADING_NUMBER, Part
 from fslbench.support.console import warn
 from fslbench.support.errors import UserError, counted, listed
 
@@ -24,8 +24,9 @@ def refuse_seen_classes(
     """`namesakes` lists, between commas, the classes that the user knows to be other things."""
     excused = {_key(name, same_dataset): name.strip() for name in (namesakes or "").split(",")}
     keys = {name: _key(name, same_dataset) for name in scored.rows_by_class}
+    keys |= {title: _key(title, same_dataset) for title in _titles(scored) if not same_dataset}
     for key in excused.keys() - {"", *keys.values()}:
-        raise UserError(f"The namesake '{excused[key]}' is not among the {scored.name} classes.")
+        warn(f"The namesake '{excused[key]}' is not among the {scored.name} classes.")
     pixels = np.concatenate([part.store.identities[part.rows] for part in seen])
     repeats = np.isin(scored.store.identities, pixels)
     if copied := [
@@ -35,19 +36,24 @@ def refuse_seen_classes(
             f"Half or more of the images of these {scored.name} classes are also training or "
             f"validation images: {listed(copied, 5)}. Use a split that keeps them apart."
         )
-    known = {_key(name, same_dataset): name for part in seen for name in part.rows_by_class}
+    names = (name for part in seen for name in (*part.rows_by_class, *_titles(part)))
+    known = {_key(name, same_dataset): name for name in names}
     pairs = {
         name: known[key]
         for name, key in keys.items()
         if key in known and key not in excused and (same_dataset or not PLACEHOLDER.fullmatch(key))
     }
     if pairs:
-        names = listed((f"'{name}' and '{other}'" for name, other in pairs.items()), 5)
+        both = listed((f"'{name}' and '{other}'" for name, other in pairs.items()), 5)
         raise UserError(
             f"By their names, these {scored.name} classes are also training or validation classes: "
-            f"{names}. Use a split that keeps them apart. If one is another thing of the same "
+            f"{both}. Use a split that keeps them apart. If one is another thing of the same "
             f"name, say so: --protocol 'namesakes={next(iter(pairs)).replace(',', ' ')}'"
         )
+
+
+def _titles(part: Part) -> list[str]:
+    return part.titles[: len(part.rows_by_class)]
 
 
 def _key(name: str, same_dataset: bool) -> str:
@@ -56,7 +62,7 @@ def _key(name: str, same_dataset: bool) -> str:
     if same_dataset and len(name) == 1:
         return name  # "a" and "A" are two characters.
     if not same_dataset:
-        name = re.sub(r"^\d+[._]\s*(?=[^\W\d])", "", name)
+        name = re.sub(LEADING_NUMBER, "", name)
     if not any(character.isalpha() for character in name):
         return name  # "-1" is not "1".
     words = re.sub(r"[\s_.,-]+(?=\w)", " ", name.casefold())  # "B-" is not "B".

@@ -1,6 +1,7 @@
 """A part of a split: its classes, and their images as positions that episodes index."""
 
 import math
+import re
 from collections.abc import Mapping
 from functools import cached_property
 
@@ -8,6 +9,8 @@ import numpy as np
 
 from fslbench.data.image_store import Store
 from fslbench.support.fingerprint import digest
+
+LEADING_NUMBER = r"^\d+[._]\s*(?=[^\W\d])"
 
 
 class Part:
@@ -17,9 +20,16 @@ class Part:
     """
 
     def __init__(
-        self, name: str, store: Store, rows: Mapping[str, np.ndarray], rotations: bool = False
+        self,
+        name: str,
+        store: Store,
+        rows: Mapping[str, np.ndarray],
+        rotations: bool = False,
+        names: Mapping[str, str] | None = None,
+        prompt: str = "{}",
     ) -> None:
-        self.name, self.store, self.rotations = name, store, rotations
+        self.name, self.store, self.rotations, self._names = name, store, rotations, names or {}
+        self.prompt = prompt
         self.rows_by_class = dict(sorted(rows.items()))
         turns = range(4 if rotations else 1)
         self.classes = [
@@ -43,6 +53,30 @@ class Part:
         return np.asarray(self.store.identities[self.rows] ^ self.turns.astype("<u8"))
 
     @cached_property
+    def titles(self) -> list[str]:
+        """The classes as people know them: `house finch`, and not `n01532829`."""
+        names = [self._names.get(label, label) for label in self.classes]
+        return names if len(set(names)) == len(names) else self.classes
+
+    @cached_property
+    def names(self) -> list[str]:
+        """For prompts: `Black footed Albatross`, of `001.Black_footed_Albatross`."""
+        titles = (self._names.get(label, label) for label in self.classes)
+        return [re.sub(LEADING_NUMBER, "", title).replace("_", " ") for title in titles]
+
+    @cached_property
+    def groups(self) -> np.ndarray | None:
+        """For each position, a number in the order of the groups' pixels, not of their names."""
+        stated = self.store.groups[self.rows].astype(np.int64)
+        if not stated.any():
+            return None
+        alone = stated.max() + 1 + self.rows  # An image without a group is one of its own.
+        _, groups = np.unique(np.where(stated, stated, alone), return_inverse=True)
+        hashes = np.zeros(groups.max() + 1, "<u8")
+        np.add.at(hashes, groups, self.identities)
+        return np.asarray(hashes.argsort().argsort()[groups])
+
+    @cached_property
     def views(self) -> np.ndarray:
         """The identities, told apart by any box that was cut out."""
         return np.asarray(self.identities ^ (self.store.boxes[self.rows].astype("<u8") << 2))
@@ -57,6 +91,9 @@ class Part:
         """At most `count` images of each class. Their order is a hash, so these are a sample."""
         kept = list(self.rows_by_class.items())[:classes]
         return self._with({label: rows[:count] for label, rows in kept})
+
+    def upright(self) -> "Part":
+        return Part(self.name, self.store, self.rows_by_class, False, self._names, self.prompt)
 
     def hide_labels(self, share: float, level: str) -> tuple["Part", "Part"]:
         """The labelled part and the unlabelled one: a share of each class, or of the classes."""
@@ -75,7 +112,7 @@ class Part:
         return self._with(labelled, "labelled training"), self._with(hidden, "unlabelled training")
 
     def _with(self, rows: Mapping[str, np.ndarray], name: str | None = None) -> "Part":
-        return Part(name or self.name, self.store, rows, self.rotations)
+        return Part(name or self.name, self.store, rows, self.rotations, self._names, self.prompt)
 
 
 def _share_of(count: int, share: float) -> int:

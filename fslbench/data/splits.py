@@ -14,7 +14,7 @@ from fslbench.data.image_store import class_name
 from fslbench.data.layouts.rows import CSV_SUFFIXES, LABELS
 from fslbench.data.listing import part_named
 from fslbench.data.sheets import read_rows
-from fslbench.specs.spec import AUTOMATIC, GIVEN
+from fslbench.specs.spec import AUTOMATIC, GIVEN, UNDIVIDED
 from fslbench.support.console import warn
 from fslbench.support.errors import UserError, listed
 from fslbench.support.files import read_text
@@ -115,6 +115,10 @@ def _refuse_restarted_numbers(groups: Mapping[str, set[str]]) -> None:
         )
     # As with digits, whose splits divide the images.
     warn(f"Classes of one number are merged across the splits ({spans}). {advice}")
+
+
+def undivided(classes: Collection[str]) -> Split:
+    return Split.of(UNDIVIDED, {"test": classes})
 
 
 def automatic_split(classes: Collection[str]) -> Split:

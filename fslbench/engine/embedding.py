@@ -11,18 +11,18 @@ from torch import Tensor
 
 from fslbench.backbones.base import Backbone
 from fslbench.data.decoding import Preprocessing
-from fslbench.data.episodes import Episodes
+from fslbench.data.episodes import Episodes, EpisodeSet
 from fslbench.data.parts import Part
 from fslbench.engine.feature_cache import Batches, cached_features
 from fslbench.methods.blueprint import Blueprint
 from fslbench.methods.feature_method import FeatureMethod, plain_features
 from fslbench.methods.method import Method, overrides
 from fslbench.support.console import progress
-from fslbench.support.errors import UserError
+from fslbench.support.errors import Skipped, UserError
 from fslbench.support.fingerprint import PROTOCOL_VERSION, digest
 from fslbench.support.memo import shared
 from fslbench.tensors.devices import seeded, to_device
-from fslbench.tensors.inputs import Features, Images, Inputs
+from fslbench.tensors.inputs import Features, Images, Inputs, WithExtras
 from fslbench.tensors.weights import same_weights, weights_digest
 
 # A CPU is fastest while activations stay in its cache; a GPU needs work enough to fill it.
@@ -122,15 +122,29 @@ class Embedder:
         """The method's features [len(positions), ...], in evaluation mode."""
         return embed_all(self.method.eval().embed, images, positions)
 
-    def for_episodes(self, part: Part, episodes: Episodes, cached: bool = True) -> Inputs:
+    def for_episodes(
+        self, part: Part, episodes: Episodes | EpisodeSet, cached: bool = True
+    ) -> Inputs:
         """Only the images that these episodes use are embedded."""
-        if not overrides(self.method, "embed"):
-            return self.images(part)
-        used = np.zeros(len(part), bool)
-        used[episodes.support] = used[episodes.query] = True
-        return Features(self._features(part, np.flatnonzero(used), cached), used.cumsum() - 1)
+        method, every = self.method, EpisodeSet.whole(episodes)
+        inputs: Inputs
+        if overrides(method, "embed"):
+            used = np.zeros(len(part), bool)
+            for role in ("support", "query", *["validation"] * method.uses_validation):
+                used[every.places(role)[1]] = True
+            inputs = Features(self._features(part, np.flatnonzero(used), cached), used.cumsum() - 1)
+        else:
+            inputs = self.images(part)
+        return self.with_extras(inputs, part)
 
-    def fresh(self, part: Part, episodes: Episodes) -> Inputs:
+    def with_extras(self, inputs: Inputs, part: Part) -> Inputs:
+        method = self.method
+        if not (method.uses_names or method.uses_validation):
+            return inputs
+        labels = part.labels if method.uses_validation else None
+        return WithExtras(inputs, labels, part.names if method.uses_names else None, part.prompt)
+
+    def fresh(self, part: Part, episodes: Episodes | EpisodeSet) -> Inputs:
         return self.for_episodes(part, episodes, cached=False)
 
     def whole(self, part: Part) -> Features:
@@ -142,7 +156,7 @@ class Embedder:
         if not method.needs_base:
             return
         if not len(train):
-            raise UserError(f"{method.name} needs training classes, and this split has none.")
+            raise Skipped(f"{method.name} needs training classes, and this split has none.")
         train = train.first(method.base_images) if method.base_images else train
         features = self.whole(train).values
         features = features.clone() if self.was_served else features  # The method may change them.

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from fslbench.data.episodes import Episodes
+from fslbench.data.episodes import Episodes, EpisodeSet
 from fslbench.methods.method import Method
 from fslbench.support.console import progress
 from fslbench.support.errors import UserError
@@ -18,6 +19,7 @@ from fslbench.tensors.task import Task
 
 VALUES_PER_BATCH = {"cpu": 2**21, "cuda": 2**24, "mps": 2**22}
 MANY_WAYS = 100  # From here on, what grows with their square outweighs the inputs.
+MOST_VALUES_OF_MAPS, FEWEST_QUERIES_AT_ONCE = 2**22, 300  # for images, or their feature maps
 LARGEST_LOSS = 100.0  # of a query whose class was ruled out
 Classifier = Callable[[Task], Tensor]
 
@@ -46,17 +48,44 @@ def evaluate(
 
 
 def answer(
-    method: Method, inputs: Inputs, episodes: Episodes, classify: Classifier | None = None
+    method: Method,
+    inputs: Inputs,
+    episodes: Episodes | EpisodeSet,
+    classify: Classifier | None = None,
 ) -> Answers:
+    """In the order of `EpisodeSet.places`."""
     method.eval()
-    size, batches = batch_size(method, inputs, episodes), []
+    batches = []
     with progress("Classifying episodes", len(episodes)) as advance:
-        for start in range(0, len(episodes), size):
-            batch = episodes[start : start + size]
-            logits = logits_of(method, make_task(inputs, batch), classify)
-            batches.append(_answers(logits, batch, start + np.arange(len(batch))))
-            advance(len(batch))
+        for numbers, alike in EpisodeSet.whole(episodes).alike:
+            size = batch_size(method, inputs, alike)
+            for start in range(0, len(alike), size):
+                chosen = slice(start, start + size)
+                for piece in pieces(method, inputs, alike[chosen]):
+                    logits = logits_of(method, make_task(inputs, piece), classify)
+                    batches.append(_answers(logits, piece, numbers[chosen]))
+                advance(len(numbers[chosen]))
     return Answers(*map(np.concatenate, zip(*batches, strict=True)))
+
+
+def pieces(method: Method, inputs: Inputs, episodes: Episodes) -> list[Episodes]:
+    """An inductive method may answer a long list of queries some at a time."""
+    count = episodes.query.shape[1]
+    size = _queries_at_once(method, inputs) or count
+    if size >= count:
+        return [episodes]
+    spans = (np.s_[:, start : start + size] for start in range(0, count, size))
+    return [
+        replace(episodes, query=episodes.query[span], query_labels=episodes.query_labels[span])
+        for span in spans
+    ]
+
+
+def _queries_at_once(method: Method, inputs: Inputs) -> int | None:
+    if method.transductive:
+        return None
+    fitting = MOST_VALUES_OF_MAPS // math.prod(inputs.shape) if inputs.shape[1:] else None
+    return method.queries_at_once or (fitting and max(fitting, FEWEST_QUERIES_AT_ONCE))
 
 
 def _answers(logits: Tensor, episodes: Episodes, numbers: np.ndarray) -> Answers:
@@ -75,7 +104,8 @@ def _answers(logits: Tensor, episodes: Episodes, numbers: np.ndarray) -> Answers
 
 
 def batch_size(method: Method, inputs: Inputs, episodes: Episodes) -> int:
-    if episodes.ways >= MANY_WAYS:
+    in_pieces = episodes.query.shape[1] > (_queries_at_once(method, inputs) or math.inf)
+    if episodes.ways >= MANY_WAYS or in_pieces:
         return 1
     values = (episodes.support.shape[1] + episodes.query.shape[1]) * math.prod(inputs.shape)
     size = max(1, VALUES_PER_BATCH[inputs.device.type] // values)

@@ -22,7 +22,7 @@ class CudaGraph:
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
-        self._stream = torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
+        self._stream = torch.cuda.Stream(device)
 
     def run(self, function: Callable[[], Tensor]) -> Tensor:
         usual = torch.cuda.current_stream(self._device)

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from fslbench.backbones.base import Backbone
+from fslbench.data.episodes import Episodes
 from fslbench.engine.evaluation import logits_of
 from fslbench.methods.method import Method
 from fslbench.support.errors import UserError
@@ -17,8 +18,15 @@ from fslbench.tensors.devices import seeded
 from fslbench.tensors.inputs import Inputs
 from fslbench.tensors.task import Task
 
-PROBED_EPISODES = 2
+PROBED_EPISODES, MOST_PROBED_WAYS, MOST_PROBED_QUERIES = 2, 20, 2000
 TOLERANCE, ROUNDING = 1e-3, 1e-6
+
+
+def probe_sample(episodes: Episodes) -> Episodes:
+    """The first of some episodes. A large one is cut down, as each probe costs as much as it."""
+    if episodes.query.shape[1] <= MOST_PROBED_QUERIES:
+        return episodes[:PROBED_EPISODES]
+    return episodes.cut(MOST_PROBED_WAYS, MOST_PROBED_QUERIES // 10)
 
 
 def differ(first: Tensor, second: Tensor) -> bool:
@@ -74,7 +82,9 @@ def probe_queries(method: Method, task: Task) -> None:
     kept = task.query.shape[1] // 2
     logits = probed(method, task)[:, :kept]
     # Lopsided copies of real inputs move class priors; shifted ones move batch statistics.
-    copies = task.support[:, :1].expand_as(task.query[:, kept:])
+    copies = torch.cat([task.support[:, :1], task.query[:, :1]], 1)[:, :1].expand_as(
+        task.query[:, kept:]
+    )
     for others in (copies, 3 * copies + task.query[:, kept:].abs()):
         query = torch.cat([task.query[:, :kept], others], dim=1)
         if differ(logits, probed(method, replace(task, query=query))[:, :kept]):

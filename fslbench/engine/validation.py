@@ -42,7 +42,7 @@ def validator(
     def validate() -> np.ndarray:
         if not (stage.on_features or stage.classify):
             embedder.show_base(benchmark.train)
-        inputs = fixed or embedder.fresh(part, episodes)
+        inputs = embedder.with_extras(fixed, part) if fixed else embedder.fresh(part, episodes)
         return evaluate(embedder.method, inputs, episodes, stage.classify)
 
     return validate

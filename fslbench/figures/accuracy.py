@@ -18,8 +18,8 @@ ACCURACY = "Accuracy (%)"
 
 def shots(canvas: Figure, table: Table) -> None:
     """Accuracy against shots, with 95% intervals."""
-    rows = table.grid.rows
-    datasets = [list(run) for _, run in groupby(table.grid.columns, table.grid.dataset_title)]
+    rows, counted = table.grid.rows, [c for c in table.grid.columns if isinstance(c.shots, int)]
+    datasets = [list(run) for _, run in groupby(counted, table.grid.dataset_title)]
     if not (datasets := [each for each in datasets if len({column.shots for column in each}) > 1]):
         raise UserError("This figure needs runs with at least two numbers of --shots.")
     grid = panels(canvas, len(datasets), legend(table))
@@ -27,8 +27,8 @@ def shots(canvas: Figure, table: Table) -> None:
         scores = [score for column in columns for score in table.scores[column]]
         for number, row in enumerate(rows):
             if own := [score for score in scores if score.row is row]:
-                _draw(axes, [score.column.shots for score in own], own, number)
-        counts = sorted({column.shots for column in columns})
+                _draw(axes, [int(score.column.shots) for score in own], own, number)
+        counts = sorted({int(column.shots) for column in columns})
         axes.set_xscale("symlog", base=2, linthresh=1, linscale=0.5)
         axes.set_xticks(counts, list(map(str, counts)))
         axes.xaxis.set_minor_locator(NullLocator())

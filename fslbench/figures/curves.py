@@ -7,6 +7,7 @@ from fslbench.figures.accuracy import legend
 from fslbench.figures.style import fitted, look, panels
 from fslbench.reporting.layout import Table
 from fslbench.results.record import History
+from fslbench.results.titles import dataset_name
 from fslbench.support.errors import UserError
 
 
@@ -20,7 +21,7 @@ def curves(canvas: Figure, table: Table) -> None:
                 name = table.row_names.legend(row)
                 if number == 0 and run.pretraining:
                     name = f"{run.backbone}, {run.pretraining}"
-                panel = f"{table.column_names.top(column).partition(' →')[0]}: {stage.name}"
+                panel = f"{dataset_name(column.dataset, column.split)}: {stage.name}"
                 stages.setdefault(panel, {}).setdefault(repr(stage.points), (name, stage))
     if not stages:
         raise UserError("None of these runs trained anything, so they have no learning curves.")

@@ -26,7 +26,7 @@ def plot(
     *selectors: str,
     output: Path | str | None = None,
     datasets: Sequence[str] = (),
-    shots: Sequence[int] = (),
+    shots: Sequence[int | str] = (),
     suite: Path | str | None = None,
     recipe: str | None = None,
     on: str | None = None,

@@ -15,7 +15,7 @@ from fslbench.methods.stage import Stage, Update, schedule
 from fslbench.specs.tuning import Between
 from fslbench.tensors.task import TrainingTask
 
-MUON_BOOST = 25
+MUON_BOOST = 15
 
 
 class StageOptions(Options):

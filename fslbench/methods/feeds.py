@@ -13,7 +13,7 @@ from torch.nn.functional import avg_pool2d
 from fslbench.data.episodes import Episodes, Shape, distinct, images_of, sample, stream
 from fslbench.data.parts import Part
 from fslbench.methods.augmentation import augment
-from fslbench.support.errors import UserError
+from fslbench.support.errors import Skipped, UserError
 from fslbench.tensors.devices import to_device
 from fslbench.tensors.inputs import Inputs, make_task
 from fslbench.tensors.task import Batch, TrainingTask
@@ -151,10 +151,10 @@ def _divided(draws: Draw, count: int) -> Iterator[Draw]:
 
 def _check_classes(part: Part) -> None:
     if len(part.classes) < 2:
-        raise UserError(
+        raise (UserError if part.classes else Skipped)(
             f"Training needs at least 2 training classes, and this split has {len(part.classes)}. "
             "Use a pretrained backbone (--method centroid --backbone timm:resnet18.a1_in1k), train "
-            "on another dataset (--protocol test_on=YOURS), or add classes."
+            "on another dataset (--dataset OTHER --protocol test_on=YOURS), or add classes."
         )
 
 

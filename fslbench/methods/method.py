@@ -55,6 +55,13 @@ class Method(nn.Module):
     default_backbone: ClassVar[str | Mapping[str, str] | None] = None  # one, or one per recipe
     takes_features: ClassVar[bool] = True  # whether it works without seeing or training on pixels
     episodes_at_once: int | None = None  # a limit for methods that need much memory
+    queries_at_once: int | None = (
+        None  # one for inductive methods, which then get each task in pieces
+    )
+    uses_names: ClassVar[bool] = (
+        False  # whether tasks hold their classes' names. It allows 0 shots.
+    )
+    uses_validation: bool = False  # whether tasks hold the protocol's few validation images
     transductive: bool = False  # whether a query's logits depend on the other queries
     # Whether every step of training runs the same operations, and never reads a tensor's value in
     # Python. A GPU then replays it from a CUDA graph. Each subclass must say so again.

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import pluggy
 
 if TYPE_CHECKING:
-    from fslbench import Backbone, Dataset, Figure, Method, Pretraining
+    from fslbench import Backbone, Dataset, Figure, Method, Pretraining, Sampler
 
 hookspec = pluggy.HookspecMarker("fslbench")
 hookimpl = pluggy.HookimplMarker("fslbench")
@@ -26,6 +26,12 @@ def fslbench_pretrainings() -> "list[type[Pretraining]]":
 @hookspec
 def fslbench_datasets() -> "list[type[Dataset]]":
     """The plugin's datasets, for `--dataset`."""
+    raise NotImplementedError
+
+
+@hookspec
+def fslbench_samplers() -> "list[type[Sampler]]":
+    """The plugin's samplers, for `--protocol sampler=NAME`."""
     raise NotImplementedError
 
 

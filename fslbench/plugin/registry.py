@@ -26,6 +26,7 @@ BASE_CLASSES = {
     "method": "Method",
     "pretraining": "Pretraining",
     "dataset": "Dataset",
+    "sampler": "Sampler",
     "backbone": "Backbone",
     "figure": "Figure",
 }

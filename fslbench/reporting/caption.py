@@ -18,6 +18,7 @@ def caption(table: Table) -> list[str]:
         title + "." * (not title.endswith((".", "?", "!"))): title,
         **dict.fromkeys([*_settings(table), *_intervals(table)], True),
         f"Bold: the best{alike}, and all not significantly worse (paired, Tukey).": True,
+        "Mean rank: over the columns, among the rows that have them all.": table.mean_ranks,
         f"Δ: the paired difference from {baseline}.": baseline,
         f"{TRANSDUCTIVE} Transductive: queries inform each other.": TRANSDUCTIVE in marks,
         f"{OUTSIDE_DATA} Uses outside data, which may include the test classes.": (
@@ -80,7 +81,8 @@ def _intervals(table: Table) -> list[str]:
     sentences += [f"({mark}) Of {count}." for count, mark in others]
     own = [pool for pool in pools if pool.accuracy.own_data]
     if any(pool.accuracy.counts_images for pool in own):
-        sentences.append("On your own data, it also covers which images the data happens to hold.")
+        where = "It" if len(own) == len(pools) else "On your own data, and with all classes, it"
+        sentences.append(f"{where} also covers which images the data happens to hold.")
     if lacking := {pool.records[0].method for pool in own if not pool.accuracy.counts_images}:
         sentences.append(
             f"Repeat the runs of {listed(sorted(lacking))}: ± ignores the luck of the images."

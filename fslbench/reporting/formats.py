@@ -159,6 +159,7 @@ def _entries(table: Table) -> Iterator[dict[str, Any]]:
                 "best": score.best,
                 "seeds": [run.seed for run in row.cells[column]],
                 "trainings": len(score.pool.trainings),
+                **({"mean_rank": table.mean_ranks.get(row)} if table.mean_ranks else {}),
                 "outdated": column in row.outdated,
                 "published": None,
                 **({"difference": gap.shown.mean, **gap.intervals("difference_")} if gap else {}),

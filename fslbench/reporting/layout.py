@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from fslbench.reporting.names import ColumnNames, RowNames, marks_of
 from fslbench.reporting.published import PublishedRow
-from fslbench.reporting.scores import Extra, Score, scores_of, with_interval
+from fslbench.reporting.scores import Extra, Score, mean_ranks, scores_of, with_interval
 from fslbench.results.grouping import Grid, Row
 from fslbench.results.places import Column
 from fslbench.results.selectors import settings_of
@@ -122,6 +122,13 @@ class Table:
         counts = Counter(score.pool.count for each in self.scores.values() for score in each)
         return dict(zip(dict(counts.most_common()), ["", *ascii_lowercase], strict=False))
 
+    @cached_property
+    def mean_ranks(self) -> dict[Row, float]:
+        """Where there are several targets. Accuracies on them are too unlike to be averaged."""
+        grid = self.grid
+        targets = {target for column in grid.columns for target in grid.datasets(column)[1:]}
+        return mean_ranks(self.scores) if len(targets) > 1 else {}
+
     def blocks(self, fits: Callable[[Block], bool] = lambda block: True) -> list[Block]:
         """The table in pieces that fit. A dataset is divided only if it does not fit alone."""
         several = len(set(self.groups.values())) > 1
@@ -140,7 +147,9 @@ class Table:
             return [piece for part in parts for piece in pieces(part)]
 
         packed: list[list[Strip]] = []
-        for _, columns in groupby(map(self._strips, self.grid.columns), lambda each: each[0].top):
+        for _, columns in groupby(
+            [*map(self._strips, self.grid.columns), *self._ranks()], lambda each: each[0].top
+        ):
             for piece in pieces(list(columns)):
                 if packed and fits(block(packed[-1] + piece)):
                     packed[-1] += piece
@@ -187,6 +196,12 @@ class Table:
         published = [_published(row, column) for row in self.published]
         gaps = [strip("Δ", _gap)] if self.baseline else []
         return [strip(own, self._accuracy, published), *gaps, *map(extra, self.extras)]
+
+    def _ranks(self) -> list[list[Strip]]:
+        ranks = self.mean_ranks
+        texts = [f"{ranks[row]:.2f}" if row in ranks else "" for row in self.grid.rows]
+        cells = [Cell(text) for text in texts + [""] * len(self.published)]
+        return [[Strip("Mean", "rank", cells)]] if ranks else []
 
     def _accuracy(self, score: Score) -> Cell:
         marks = self.seed_marks[score.pool.count] + OUTDATED * (score.column in score.row.outdated)

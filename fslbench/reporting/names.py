@@ -7,7 +7,7 @@ from functools import cached_property
 from fslbench.results.grouping import Grid, Row
 from fslbench.results.places import USUAL_EPISODES, Column
 from fslbench.results.titles import dataset_name, method_name
-from fslbench.specs.spec import AUTOMATIC, GIVEN
+from fslbench.specs.spec import AUTOMATIC, GIVEN, UNDIVIDED
 from fslbench.support.errors import counted
 
 TRANSDUCTIVE, OUTSIDE_DATA = "†", "‡"
@@ -62,10 +62,15 @@ class ColumnNames:
     def __init__(self, grid: Grid) -> None:
         self._grid, columns = grid, grid.columns
         self._shared = _common([self._marks(column) for column in columns])
+        sources = {grid.datasets(column)[0] for column in columns}
+        crossed = all(len(grid.datasets(column)) > 1 for column in columns)
+        self._source = min(sources) if crossed and len(sources) == 1 else None
 
     def top(self, column: Column) -> str:
         """The heading that spans a dataset's shot counts."""
-        names = " → ".join(self._name(*each) for each in self._grid.datasets(column))
+        names = " → ".join(
+            self._name(*each) for each in self._grid.datasets(column)[bool(self._source) :]
+        )
         marks = self._grid.dataset_marks(column)
         return ", ".join([names, *(mark for mark in marks if mark not in self._shared)])
 
@@ -76,7 +81,8 @@ class ColumnNames:
     @property
     def shared(self) -> list[str]:
         usual = all(column.episodes == USUAL_EPISODES for column in self._grid.columns)
-        return [*self._shared, *[counted(USUAL_EPISODES, "episode")] * usual]
+        source = [f"trained on {self._name(*self._source)}"] if self._source else []
+        return [*source, *self._shared, *[counted(USUAL_EPISODES, "episode")] * usual]
 
     @property
     def splits(self) -> list[str]:
@@ -84,7 +90,7 @@ class ColumnNames:
         return [
             f"{min(splits)} for {name}"
             for name, splits in self._splits.items()
-            if len(splits) == 1 and not splits & {AUTOMATIC, GIVEN, name.lower(), ""}
+            if len(splits) == 1 and not splits & {AUTOMATIC, GIVEN, UNDIVIDED, name.lower(), ""}
         ]
 
     def _marks(self, column: Column) -> list[str]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from fslbench.results.grouping import Grid
 from fslbench.results.places import USUAL_QUERIES, Column
 from fslbench.results.record import Record
-from fslbench.specs.spec import AUTOMATIC, GIVEN
+from fslbench.specs.spec import AUTOMATIC, GIVEN, UNDIVIDED
 from fslbench.support.errors import listed
 
 FIGURES = Path(__file__).with_name("published.csv")
@@ -36,7 +36,8 @@ def published_rows(grid: Grid) -> list[PublishedRow]:
         column
         for column in grid.columns
         if (column.partial, column.on, column.protocol) == (False, "test", "{}")
-        and column.split not in (AUTOMATIC, GIVEN)  # A user's folder, whatever it is called.
+        and column.split
+        not in (AUTOMATIC, GIVEN, UNDIVIDED)  # A user's folder, whatever it is called.
     ]
     rows: dict[tuple[str, ...], PublishedRow] = {}
     with FIGURES.open(encoding="utf-8", newline="") as file:

@@ -108,6 +108,18 @@ def scores_of(grid: Grid, baseline: Row | None = None) -> dict[Column, list[Scor
     return columns
 
 
+def mean_ranks(scores: dict[Column, list[Score]]) -> dict[Row, float]:
+    """Of the rows that have every column. Equal accuracies share their ranks."""
+    means = [{s.row: round(s.accuracy.mean, 9) for s in each} for each in scores.values()]
+    rows = [row for row in means[0] if all(row in column for column in means)]
+
+    def rank(row: Row, column: dict[Row, float]) -> float:
+        better = sum(column[other] > column[row] for other in rows)
+        return better + (1 + sum(column[other] == column[row] for other in rows)) / 2
+
+    return {row: fmean(rank(row, column) for column in means) for row in rows if rows[1:]}
+
+
 def kind(row: Row) -> tuple[bool, bool]:
     """Rows compete only with those that have the same advantages."""
     return row.transductive, row.outside_data

@@ -22,7 +22,7 @@ def table(
     format: str = "text",
     methods: Sequence[str] = (),
     datasets: Sequence[str] = (),
-    shots: Sequence[int] = (),
+    shots: Sequence[int | str] = (),
     suite: Path | str | None = None,
     recipe: str | None = None,
     on: str | None = None,

@@ -22,8 +22,8 @@ class Comparison:
     second: str
     setting: str
     dataset: str
-    ways: int
-    shots: int
+    ways: int | str
+    shots: int | str
     difference: float
     ci95: float | None  # over the episodes, and any independent trainings
     ci95_data: float | None  # and over the images that the dataset happens to hold
@@ -98,7 +98,7 @@ def _compare_rows(first: Row, second: Row, pair: tuple[Column, Column], title: s
         "They can't be paired on the same weights: their backbones differ, and the difference "
         "includes that.": backbones_differ(ours, theirs),
         "Only the runs on backbones that both have are used.": (ours, theirs) != pools,
-        "The interval covers which images your data happens to hold.": measure.counts_images,
+        "The interval covers which images the data happens to hold.": measure.counts_images,
         "The interval covers only the choice of episodes, which is too little for small data: "
         "repeat both runs.": measure.own_data and not measure.counts_images,
     }

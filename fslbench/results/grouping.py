@@ -19,6 +19,7 @@ from fslbench.results.places import (
 from fslbench.results.pooling import Pool
 from fslbench.results.record import Record
 from fslbench.results.versions import choose_versions
+from fslbench.specs.sizes import ALL
 from fslbench.specs.spec import SETTINGS_LENGTH, USUAL_PRETRAINING
 from fslbench.specs.tuning import spelled_space
 from fslbench.specs.values import spelled
@@ -56,7 +57,9 @@ class Row:
     @property
     def title(self) -> str:
         name = f"{self.label}: {self.method}" if self.label else self.method
-        extras = ", ".join(filter(None, [self.conditions, self.trials and f"trials={self.trials}"]))
+        extras = ", ".join(
+            filter(None, [self.conditions, f"trials={self.trials}" * bool(self.trials)])
+        )
         return f"{name} ({extras})" if extras else name
 
     @property
@@ -94,22 +97,28 @@ class Grid:
     def dataset_marks(self, column: Column) -> list[str]:
         protocol = json.loads(column.protocol)
         others = {k: v for k, v in protocol.items() if k not in ("test_on", "test_split")}
+        run, all_way = self._runs[column], column.ways == ALL
         marks = {
             "generated demo set": column.generated,
             "partial copy": column.partial,
-            "validation classes": column.on == "val",
+            f"validation {'images' if all_way else 'classes'}": column.on == "val",
             f"data {column.data_id[:6]}": self._kin(column)[1:] and not self._named_by_path(column),
             spelled(others): others,
-            f"{column.ways}-way": True,
-            f"{column.queries} queries": column.queries != USUAL_QUERIES,
+            "groups apart": run.grouped,
+            f"all {run.classes} classes" if all_way else f"{column.ways}-way": True,
+            "cross-validated": run.cross_validated,
+            f"{column.queries} queries": column.queries not in (USUAL_QUERIES, ALL),
         }
         return [mark for mark, applies in marks.items() if applies]
 
     def shots_marks(self, column: Column) -> list[str]:
+        one_task = column.shots == 0 and column.ways == ALL
         twins = sum(other[:-1] == column[:-1] for other in self.columns) > 1
         marks = {
-            f"{column.shots}-shot": True,
-            counted(column.episodes, "episode"): column.episodes != USUAL_EPISODES,
+            "all images" if column.shots == ALL else f"{column.shots}-shot": True,
+            counted(column.episodes, "draw" if column.ways == ALL else "episode"): (
+                column.episodes != USUAL_EPISODES and not one_task
+            ),
             f"episodes {column.episodes_id[:6]}": twins,
         }
         return [mark for mark, applies in marks.items() if applies]
@@ -124,6 +133,10 @@ class Grid:
     def _named_by_path(self, column: Column) -> bool:
         paths = [self._paths.get(data_id) for data_id in self._kin(column)]
         return len(paths) > 1 and all(paths) and len(set(paths)) == len(paths)
+
+    @cached_property
+    def _runs(self) -> dict[Column, Record]:
+        return {column: runs[0] for row in self.rows for column, runs in row.cells.items()}
 
     @cached_property
     def _paths(self) -> dict[str, str]:

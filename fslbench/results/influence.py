@@ -16,8 +16,9 @@ MOST_SLOTS = 4096  # Further images share slots, with random signs, so that reco
 
 
 class Role(NamedTuple):
-    """The support or the query images of all episodes, each [episodes, count]."""
+    """The support or the query images of all episodes, with one entry for each use."""
 
+    episodes: np.ndarray
     images: np.ndarray  # hashes
     classes: np.ndarray
 
@@ -30,8 +31,8 @@ class Influence(BaseModel):
     images: int  # how many were queries
 
     @classmethod
-    def of(cls, right: np.ndarray, query: Role, support: Role, sizes: np.ndarray) -> Self:
-        """From which queries were right [episodes, m], and the number of images in each class."""
+    def of(cls, right: np.ndarray, query: Role, support: Role | None, sizes: np.ndarray) -> Self:
+        """From which queries were right, and the number of images in each class."""
         sums = _sums(right, query, support, sizes)
         scale = float(np.abs(sums).max(initial=0)) / 127 or 1.0
         values = b64encode((sums / scale).round().astype(np.int8)).decode()
@@ -51,23 +52,30 @@ def image_variance(influence: np.ndarray) -> float:
     return max(0.0, float(influence[0] @ influence[1]))
 
 
-def _sums(right: np.ndarray, query: Role, support: Role, sizes: np.ndarray) -> np.ndarray:
-    hashes, images = np.unique(np.c_[query.images, support.images], return_inverse=True)
-    images, classes = images.reshape(len(right), -1), np.c_[query.classes, support.classes]
-    shots = support.images.shape[1] / len(np.unique(support.classes[0]))
-    # Drawn from a small class, an image also keeps others out, which hides part of its influence.
-    left = sizes - shots
-    unhidden = (sizes - 1) / left * np.sqrt((left + 1) / left)
-    sums = np.zeros((2, len(hashes)))
-    for half in range(min(2, len(right))):
-        chosen = slice(half, None, 2)
-        as_query = _centred(100.0 * right[chosen], query.classes[chosen]) / right.shape[1]
-        of_episode = np.broadcast_to(as_query.sum(1, keepdims=True), support.classes[chosen].shape)
-        parts = np.c_[as_query, _centred(of_episode, support.classes[chosen])]
-        parts *= unhidden[classes[chosen]] / len(parts)
-        sums[half] = np.bincount(images[chosen].ravel(), parts.ravel(), len(hashes))
+def _sums(right: np.ndarray, query: Role, support: Role | None, sizes: np.ndarray) -> np.ndarray:
+    uses = Role(*map(np.concatenate, zip(query, support, strict=True))) if support else query
+    hashes, images = np.unique(uses.images, return_inverse=True)
+    asked, unhidden = np.bincount(query.episodes), np.ones(len(sizes))
+    if support and len(support.images):
+        # In a small class, an image also keeps others out, which hides part of its influence.
+        shown = np.unique(support.episodes * len(sizes) + support.classes) % len(sizes)
+        times = np.bincount(shown, minlength=len(sizes)).clip(1)
+        left = sizes - np.bincount(support.classes, minlength=len(sizes)) / times
+        unhidden = (sizes - 1) / left * np.sqrt((left + 1) / left)
+    sums, held = np.zeros((2, len(hashes))), np.zeros((2, len(hashes)), bool)
+    for half in range(min(2, len(asked))):
+        chosen = query.episodes % 2 == half
+        episodes = query.episodes[chosen]
+        parts = _centred(100.0 * right[chosen], query.classes[chosen]) / asked[episodes]
+        if support and (theirs := support.episodes % 2 == half).any():
+            of_episode = np.bincount(episodes, parts)[support.episodes[theirs]]
+            parts = np.r_[parts, _centred(of_episode, support.classes[theirs])]
+        chosen = uses.episodes % 2 == half
+        parts *= unhidden[uses.classes[chosen]] / len(asked[half::2])
+        sums[half] = np.bincount(images[chosen], parts, len(hashes))
+        held[half, images[chosen]] = True
     # An image that only one half holds would add nothing but noise to the slot that it shares.
-    in_both = np.intersect1d(images[0::2], images[1::2])
+    in_both = np.flatnonzero(held.all(0))
     signs = np.where(hashes[in_both] & 4, 1, -1)
     slots = np.arange(len(in_both)) % MOST_SLOTS
     return np.stack([np.bincount(slots, signs * half[in_both], minlength=1) for half in sums])
@@ -75,5 +83,5 @@ def _sums(right: np.ndarray, query: Role, support: Role, sizes: np.ndarray) -> n
 
 def _centred(values: np.ndarray, classes: np.ndarray) -> np.ndarray:
     """Without each class's mean: the classes are given, and only their images are luck."""
-    totals, counts = np.bincount(classes.ravel(), values.ravel()), np.bincount(classes.ravel())
+    totals, counts = np.bincount(classes, values), np.bincount(classes)
     return values - totals[classes] / counts[classes]

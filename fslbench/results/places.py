@@ -6,11 +6,15 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from fslbench.results.record import Record
+from fslbench.specs.sizes import Size, in_order
 from fslbench.specs.spec import SETTINGS
 
 # These change the benchmark, so they make another column; the others make another row.
 COLUMN_PROTOCOL = (
     "crop",
+    "group_column",
+    "groups",
+    "sampler",
     "imbalance",
     "label_column",
     "path_column",
@@ -32,9 +36,9 @@ class Column(NamedTuple):
     on: str
     protocol: str
     data_id: str
-    ways: int
-    queries: int
-    shots: int
+    ways: Size
+    queries: Size
+    shots: Size
     episodes: int
     episodes_id: str
 
@@ -43,6 +47,13 @@ class Column(NamedTuple):
         protocol = {key: record.protocol[key] for key in COLUMN_PROTOCOL if key in record.protocol}
         values = cls(*(getattr(record, name) for name in cls._fields))
         return values._replace(protocol=json.dumps(protocol))
+
+    def __lt__(self, other: Any) -> bool:
+        return self._order < other._order
+
+    @property
+    def _order(self) -> tuple[Any, ...]:
+        return *self[:7], *map(in_order, (self.ways, self.queries, self.shots)), *self[10:]
 
     def pairs_with(self, other: "Column") -> bool:
         names = ("ways", "shots", "queries", "episodes", "episodes_id")
@@ -61,6 +72,7 @@ def row_names(record: Record) -> tuple[Any, ...]:
 
 def details(record: Record) -> dict[str, Any]:
     values = {name: getattr(record, name) for name in _DETAILS}
+    values["names"] = (values.pop("names_id") or "")[:6]
     values["preprocessing"] = values.pop("preprocessing_id")[:6]
     return record.untuned(record.options) | values
 

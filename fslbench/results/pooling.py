@@ -129,4 +129,4 @@ def _measure(
     score: Estimate, influence: np.ndarray | None, records: Sequence[Record], images: float = np.inf
 ) -> Measure:
     over_images = None if influence is None else statistics.with_images(score, influence, images)
-    return Measure(score, over_images, any(run.own_data for run in records))
+    return Measure(score, over_images, any(run.counts_images for run in records))

@@ -48,6 +48,7 @@ class Record(Diagnostics, Spec):
     format: Literal[1] = 1
     id: str = ""
     transductive: bool
+    uses_validation: bool = False  # whether the method saw the all-way protocol's validation images
     accuracy: float
     ci95: float | None  # over the choice of episodes
     ci95_data: float | None = None  # and over the images that the dataset happens to hold

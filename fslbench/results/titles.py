@@ -4,8 +4,10 @@ from fslbench.results.record import Record
 from fslbench.specs.spec import AUTOMATIC, GIVEN
 
 DATASETS = {
+    "caltech101": "Caltech-101",
     "cifar100": "CIFAR-100",
     "cub": "CUB",
+    "eurosat": "EuroSAT",
     "mini-imagenet": "mini-ImageNet",
     "omniglot": "Omniglot",
 }

@@ -114,7 +114,7 @@ class _Subject:
         return Embedder(method, self.benchmark.preprocessing, self.plan.device)
 
     def task_for(self, method: Method) -> Task:
-        episodes = self.benchmark.episodes[:PROBED]
+        episodes = self.benchmark.episodes.first[:PROBED]
         return make_task(self.embedder(method).fresh(self.benchmark.scored, episodes), episodes)
 
     def answers_differ(self, other: Method) -> bool:
@@ -154,7 +154,8 @@ def _other_episodes(subject: _Subject) -> None:
     method, task = subject.method, subject.task
     probe_episodes(method, task)
     seeds = task.seeds and task.seeds[-1:]
-    last = Task(task.support[-1:], task.labels[-1:], task.query[-1:], task.ways, seeds)
+    alone = task.map(lambda inputs: inputs[-1:])
+    last = replace(alone, labels=task.labels[-1:], seeds=seeds, names=task.names[-1:])
     if differ(probed(method, task)[-1:], probed(method, last)):
         raise UserError("an episode gets other logits alone than in a batch.")
 
@@ -166,7 +167,7 @@ def _transduction(subject: _Subject) -> None:
 
 
 def _earlier_episodes(subject: _Subject) -> None:
-    method, episodes = subject.train(), subject.benchmark.episodes
+    method, episodes = subject.train(), subject.benchmark.episodes.first
     inputs = subject.embedder(method).fresh(subject.benchmark.scored, episodes)
     first, last = (make_task(inputs, chosen) for chosen in (episodes[:1], episodes[-1:]))
     with probing_memory(method, first, last):

@@ -24,7 +24,7 @@ def diagnose(answers: Answers, part: Part) -> dict[str, Any]:
         "balanced_accuracy": balanced_accuracy(answers.episode, truth, right),
         "log_loss": float(answers.loss.mean(dtype=float)),
         "calibration_error": calibration_error(answers.confidence, right),
-        "class_accuracies": {part.classes[present[at]]: round(recall[at], 2) for at in worst},
+        "class_accuracies": {part.titles[present[at]]: round(recall[at], 2) for at in worst},
         "confusions": _confusions(truth[~right], answers.chosen[~right], asked, part),
         "missed": list(_missed(answers, present[worst[:CLASSES_WITH_IMAGES]], part)),
     }
@@ -47,7 +47,7 @@ def calibration_error(confidence: np.ndarray, right: np.ndarray) -> float:
 def _confusions(
     truth: np.ndarray, chosen: np.ndarray, asked: np.ndarray, part: Part
 ) -> list[Confusion]:
-    names = part.classes
+    names = part.titles
     pairs, counts = np.unique(truth * len(names) + chosen, return_counts=True)
     commonest = (-counts).argsort(kind="stable")[:MOST_CONFUSIONS]
     return [
@@ -70,7 +70,7 @@ def _missed(answers: Answers, classes: np.ndarray, part: Part) -> Iterator[Misse
             if wrong[position]:
                 yield Missed(
                     image=f"{part.store.identities[part.rows[position]]:016x}",
-                    label=part.classes[label],
-                    taken_for=part.classes[np.bincount(chosen[query == position]).argmax()],
+                    label=part.titles[label],
+                    taken_for=part.titles[np.bincount(chosen[query == position]).argmax()],
                     share=round(100 * wrong[position] / asked[position]),
                 )

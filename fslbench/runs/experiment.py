@@ -3,21 +3,21 @@
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from datetime import UTC, datetime
 from importlib.metadata import version
 
+from fslbench.data.episodes import influence_of
 from fslbench.engine.evaluation import Answers, answer, batch_size, shaped_logits
 from fslbench.engine.fitting import Fitter
 from fslbench.engine.loop import Pruned
 from fslbench.engine.probes import (
-    PROBED_EPISODES,
     probe_embedding,
     probe_episodes,
     probe_queries,
+    probe_sample,
     probing_memory,
 )
-from fslbench.results.influence import Influence
 from fslbench.results.record import History, Record, planned_id
 from fslbench.results.statistics import estimate, with_images
 from fslbench.runs.diagnosis import diagnose
@@ -30,7 +30,7 @@ from fslbench.support.console import warn
 from fslbench.support.errors import blaming
 from fslbench.support.fingerprint import digest
 from fslbench.tensors.devices import describe_hardware, seeded, true_float32
-from fslbench.tensors.inputs import Inputs, make_task
+from fslbench.tensors.inputs import make_task
 from fslbench.tensors.memory import Meter
 
 # Runs seed the global random generators, so one process must not hold two runs at a time.
@@ -61,19 +61,16 @@ class Experiment:
         with self._working():
             stages = self._fit()
             model_id = save_model(fitter.method, plan.blueprint, plan.benchmark)
-            answers, inputs, seconds = self._score()
-            with Meter() as meter, seeded("probe"):
-                shaped_logits(fitter.method, make_task(inputs, plan.benchmark.episodes[:1]))
-        accuracies, scored = answers.accuracies, plan.benchmark.scored
-        right, memory = (
-            answers.right.reshape(len(accuracies), -1),
-            meter.megabytes_with(fitter.method),
+            answers, memory, seconds = self._score(metered=True)
+        benchmark, spec = plan.benchmark, plan.spec
+        accuracies, scored = answers.accuracies, benchmark.scored
+        influence = influence_of(
+            benchmark.episodes, scored, answers.right, benchmark.sampler.inflation
         )
-        influence = Influence.of(right, *plan.benchmark.episodes.roles(scored), scored.counts)
         score = estimate(accuracies[None])
         ci95_data = with_images(score, influence.array(), influence.images).ci95
-        chance = 100 / plan.spec.ways
-        if score.mean - ((ci95_data if plan.spec.own_data else score.ci95) or 0) <= chance:
+        chance = benchmark.episodes.chance
+        if score.mean - ((ci95_data if spec.counts_images else score.ci95) or 0) <= chance:
             warn(f"{score.mean:.1f}% is not clearly above chance ({chance:.1f}%).")
         origins = plan.registry.offers("method", plan.method.name)
         record = Record(
@@ -89,6 +86,8 @@ class Experiment:
             parameters=sum(each.numel() for each in fitter.method.parameters()),
             peak_memory=max([memory, *(stage.peak_memory or 0 for stage in stages)]),
             episode_memory=memory,
+            uses_validation=fitter.method.uses_validation
+            and benchmark.episodes.first.validation is not None,
             transductive=bool(fitter.method.transductive),
             accuracy=score.mean,
             ci95=score.ci95,
@@ -122,8 +121,8 @@ class Experiment:
             rehearse(fitter)
         return fitter.fit()
 
-    def _score(self) -> tuple[Answers, Inputs, dict[str, float]]:
-        """The answers, if the method passes the probes, with its inputs and the times."""
+    def _score(self, metered: bool = False) -> tuple[Answers, float, dict[str, float]]:
+        """The answers, if the method passes the probes, an episode's memory, and the times."""
         method, embedder = self.fitter.method, self.fitter.embedder
         scored, episodes = self.plan.benchmark.scored, self.plan.benchmark.episodes
         started, features = time.perf_counter(), self.fitter.shared
@@ -132,14 +131,18 @@ class Experiment:
         if not (embedder.was_served and features.probed):
             probe_embedding(method, embedder.images(scored), len(scored))
             features.probed |= embedder.was_served
-        first = make_task(
-            inputs, episodes[:PROBED_EPISODES][: batch_size(method, inputs, episodes)]
-        )
-        with probing_memory(method, first, make_task(inputs, episodes[-1:])):
+        sample, last = probe_sample(episodes.first), probe_sample(episodes.alike[-1][1][-1:])
+        first = make_task(inputs, sample[: batch_size(method, inputs, sample)])
+        # A large episode is metered as it is scored. Metering would slow small ones down.
+        meter, large = Meter(), sample.query.shape[1] < episodes.first.query.shape[1]
+        with probing_memory(method, first, make_task(inputs, last)):
             probe_queries(method, first)
             probe_episodes(method, first)
             started = time.perf_counter()
-            with seeded("evaluation", self.plan.request.seed):
+            with seeded("evaluation", self.plan.request.seed), meter if large else nullcontext():
                 answers = answer(method, inputs, episodes)
             seconds["episodes"] = time.perf_counter() - started
-        return answers, inputs, seconds
+        if metered and not large:
+            with seeded("probe"), meter:
+                shaped_logits(method, make_task(inputs, sample[:1]))
+        return answers, meter.megabytes_with(method), seconds

@@ -22,11 +22,11 @@ def export_episodes(output: Path | str | None = None, **arguments: Any) -> str:
     part, episodes = benchmark.scored, benchmark.episodes
 
     def rows() -> Iterator[dict[str, Any]]:
-        for episode in range(len(episodes)):
-            for role in ("support", "query"):
-                for position in getattr(episodes, role)[episode]:
+        for number, episode in enumerate(episodes):
+            for role in ("support", "validation", "query"):
+                for position in () if (held := getattr(episode, role)) is None else held[0]:
                     yield {
-                        "episode": episode,
+                        "episode": number,
                         "role": role,
                         "file": part.store.files[part.rows[position]],
                         "label": part.classes[part.labels[position]],

@@ -9,7 +9,7 @@ import torch
 
 from fslbench.data.episodes import Shape, sample, stream
 from fslbench.engine.embedding import Embedder
-from fslbench.engine.evaluation import MANY_WAYS, shaped_logits
+from fslbench.engine.evaluation import MANY_WAYS, pieces, shaped_logits
 from fslbench.engine.fitting import Fitter
 from fslbench.methods.feeds import Episodic
 from fslbench.runs.rehearsal import throwaway
@@ -78,8 +78,11 @@ def _check_episode(fitter: Fitter, room: int) -> None:
 
 def _peaks(embedder: Embedder, fitter: Fitter, ways: int) -> Counter[Any]:
     part, shape = fitter.benchmark.scored, fitter.benchmark.shape
-    episodes = sample(part, Shape(ways, shape.shots, shape.queries), 1, stream("limits"))
+    shots = 0 if fitter.benchmark.request.shots == 0 else shape.shots
+    episodes = sample(part, Shape(ways, shots, shape.queries), 1, stream("limits"))
     inputs = embedder.fresh(part, episodes)
     with Meter() as meter:
-        shaped_logits(embedder.method, make_task(inputs, episodes))
+        shaped_logits(
+            embedder.method, make_task(inputs, pieces(embedder.method, inputs, episodes)[0])
+        )
     return meter.peaks

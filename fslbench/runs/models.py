@@ -76,7 +76,10 @@ class Model:
         return self.embedder.method
 
     def task(self, count: int = 1, embedded: bool = True) -> tuple[TrainingTask, list[list[str]]]:
-        """The run's first episodes with their answers, and each one's class names by label."""
+        """The run's first episodes with their answers, and each one's class names by label.
+
+        Where episodes differ in shape, it holds only those that are like the first.
+        """
         record, about = self.record, self._about
         if about["dataset"] is None:
             raise UserError(f"The dataset of run {record.id} was an object in memory.")
@@ -87,7 +90,7 @@ class Model:
         )
         backbone = getattr(self.method, "backbone", None)
         benchmark = Benchmark(request, self._registry, backbone and type(backbone))
-        part, episodes = benchmark.scored, benchmark.episodes
+        part, episodes = benchmark.scored, benchmark.episodes.first
         inputs = self.embedder.fresh(part, episodes) if embedded else self.embedder.images(part)
         answers = to_device(episodes.query_labels, inputs.device)
         task = TrainingTask(**vars(make_task(inputs, episodes)), query_labels=answers)

@@ -15,8 +15,9 @@ from fslbench.plugin.registry import Registry
 from fslbench.runs import choices
 from fslbench.specs.location import Location
 from fslbench.specs.request import Request
+from fslbench.specs.sizes import ALL
 from fslbench.specs.spec import AS_REQUESTED, Spec
-from fslbench.support.errors import UserError
+from fslbench.support.errors import Skipped, UserError
 from fslbench.support.fingerprint import PROTOCOL_VERSION, digest
 from fslbench.support.memo import shared
 from fslbench.tensors.devices import choose_device, has_fast_bfloat16
@@ -36,6 +37,8 @@ class Plan:
         if to_run:
             choices.check_installed(self.method, pretraining)
         choices.split_options(self.method, pretraining, request.options)  # before any decoding
+        if request.shots == 0 and not self.method.uses_names:
+            raise Skipped(f"{self.method.name} uses no class names, so it needs at least one shot.")
         self.benchmark = Benchmark.of(request, self.registry, self.backbone)
         if self.benchmark.data.store.holds_features and self.backbone:
             if request.backbone:
@@ -43,16 +46,14 @@ class Plan:
             self.backbone = Precomputed
         frozen = self.backbone is not None and self.backbone.frozen
         if frozen and not self.method.takes_features:
-            raise UserError(
-                f"{self.method.name} trains on images, so it can't use frozen features."
-            )
+            raise Skipped(f"{self.method.name} trains on images, so it can't use frozen features.")
         if frozen and request.pretraining:
             raise UserError("Frozen features are not pretrained here. Drop --pretraining.")
         self.pretraining = None if frozen else pretraining
         if issubclass(self.method, FeatureMethod) and (
             reason := self.method.misnamed_on(self.pretraining.name if self.pretraining else None)
         ):
-            raise UserError(f"This run would not be {self.method.name}: {reason}")
+            raise Skipped(f"This run would not be {self.method.name}: {reason}")
         self.setting = self._setting()
         recipe = choices.recipe_values(self.method, pretraining, request.recipe, self.setting)
         self._recipe = choices.split_options(self.method, pretraining, recipe)
@@ -81,8 +82,15 @@ class Plan:
             in (None, getattr(self.method, "default_pretraining", None)),
             outside_data=data.store.holds_features or getattr(self.backbone, "outside_data", False),
             dataset=data.dataset.name,
-            split=data.split.name,
+            split=benchmark.split_of(data),
             default_split=data.has_default_split,
+            default_episodes=benchmark.count == benchmark.sampler.usual_count,
+            classes=len(benchmark.scored.classes),
+            grouped=benchmark.scored.groups is not None,
+            cross_validated=benchmark.sampler.cross_validates,
+            names_id=digest(benchmark.scored.names, benchmark.scored.prompt)
+            if self.method.uses_names
+            else None,
             own_data=target.dataset.own,
             location=Location.of(data.dataset.path) if isinstance(data.dataset, OwnFiles) else None,
             source_size=source_size,
@@ -130,10 +138,12 @@ class Plan:
 
     def _setting(self) -> Setting:
         request, benchmark, train = self.request, self.benchmark, self.benchmark.train
-        fewest = int(min(train.counts, default=0))
+        shape, fewest = benchmark.shape, int(min(train.counts, default=0))
         semi_supervised = benchmark.unlabelled is not None
         # One tiny class is refused by name, instead of quietly shrinking every episode.
-        needed = 0 if semi_supervised else request.shots + request.queries
+        needed = (
+            0 if semi_supervised else shape.shots + (1 if request.ways == ALL else shape.queries)
+        )
         return Setting(
             shape=input_shape(train, benchmark.preprocessing),
             characters=benchmark.data.dataset.characters,
@@ -144,7 +154,7 @@ class Plan:
             semi_supervised=semi_supervised,
             seed=request.seed,
             mixed_precision=request.protocol.precision == "auto" and has_fast_bfloat16(self.device),
-            ways=request.ways,
-            shots=request.shots,
+            ways=shape.ways,
+            shots=max(1, shape.shots),
             images_per_class=max(fewest, min(needed, int(max(train.counts, default=0)))),
         )

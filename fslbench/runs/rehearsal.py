@@ -7,7 +7,7 @@ import numpy as np
 from fslbench.engine.embedding import Embedder
 from fslbench.engine.evaluation import batch_size, logits_of
 from fslbench.engine.fitting import Fitter
-from fslbench.engine.probes import PROBED_EPISODES, probe_queries, same_function
+from fslbench.engine.probes import probe_queries, probe_sample, same_function
 from fslbench.methods.blueprint import Blueprint
 from fslbench.methods.feature_method import HOW_TO_CHANGE_PRETRAINING
 from fslbench.methods.method import Method
@@ -27,7 +27,7 @@ def throwaway(fitter: Fitter) -> Embedder:
 def rehearse(fitter: Fitter) -> None:
     embedder = throwaway(fitter)
     benchmark, method = fitter.benchmark, embedder.method
-    first = benchmark.episodes[:PROBED_EPISODES]
+    first = probe_sample(benchmark.episodes.first)
     episodes = replace(first, query=first.query[:, :4], query_labels=first.query_labels[:, :4])
     inputs = embedder.fresh(benchmark.scored, episodes)
     task = make_task(inputs, episodes[: batch_size(method, inputs, episodes)])

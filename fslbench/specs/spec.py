@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict
 
 from fslbench.specs.location import Location
 from fslbench.specs.request import Request
+from fslbench.specs.sizes import ALL, Size
 from fslbench.specs.tuning import Tuning
 from fslbench.specs.values import equal
 from fslbench.support.files import name_of_dataset
@@ -17,6 +18,7 @@ SETTINGS_LENGTH = 12  # the start of an id, which runs with equal settings share
 USUAL_PRETRAINING = "supervised"
 # The splits of a user's own data: made from a hash, or taken from the source's folders.
 AUTOMATIC, GIVEN = "auto", "given"
+UNDIVIDED = "all"  # every class is for testing
 
 
 class Settings(BaseModel):
@@ -34,9 +36,9 @@ class Settings(BaseModel):
     backbone: str
     pretraining: str | None = None  # None where the backbone is frozen, or is the method's own
     recipe: str
-    ways: int
-    shots: int
-    queries: int
+    ways: Size
+    shots: Size
+    queries: Size
     seed: int
     on: Literal["test", "val"]
     options: dict[str, Any] = {}  # with the pretraining's, which have a prefix
@@ -50,6 +52,7 @@ class Settings(BaseModel):
     data_id: str = ""
     preprocessing_id: str = ""
     episodes_id: str
+    names_id: str | None = None  # the class names and the prompt, where the method sees them
 
     @property
     def settings_id(self) -> str:
@@ -72,14 +75,23 @@ class Spec(Settings):
 
     display_name: str | None = None  # the method's, for tables
     overrides: dict[str, Any] = {}  # the options that differ from the recipe
+    default_episodes: bool | None = None
     default_split: bool = True
     default_backbone: bool = True
     default_pretraining: bool = True
+    classes: int | None = None  # that were scored
+    grouped: bool = False  # whether episodes keep groups of images on one side
+    cross_validated: bool = False
     own_data: bool = False  # whether the scored images are a user's, and no named dataset's
     location: Location | None = None  # of a user's own files
     source_size: int | None = None  # the median short side of the copy's scored images, in pixels
     pixel_range: tuple[float, float] | None = None  # black and white, in images past 8 bits
     enlarged: bool = False  # whether `source_size` is below the image size and the dataset's own
+
+    @property
+    def counts_images(self) -> bool:
+        """Whether its interval is `ci95_data`: for own data, and where draws share queries."""
+        return self.own_data or self.ways == ALL
 
     @property
     def budget(self) -> tuple[int, str] | None:
@@ -109,10 +121,14 @@ class Spec(Settings):
 
     def _has_protocol_of(self, request: Request) -> bool:
         protocol = request.protocol
+        if request.on == "val" and "test_on" not in self.protocol:  # The source's classes stood in.
+            protocol = protocol.model_copy(update={"test_on": None, "test_split": None})
         asked = protocol.model_dump(exclude_defaults=True, exclude={"test_source", "image_size"})
         used = {key: value for key, value in self.protocol.items() if key != "image_size"}
         if protocol.test_on:
             asked["test_on"] = name_of_dataset(protocol.test_on)
+            if not protocol.test_split and used.get("test_split") == AUTOMATIC:
+                return False
             asked["test_split"] = Path(protocol.test_split or used.get("test_split", "")).stem
         sizes = (self.image_size, self.protocol.get("image_size", "usual"))
         return asked == used and (protocol.image_size or "usual") in sizes

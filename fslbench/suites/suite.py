@@ -10,6 +10,7 @@ from typing import Annotated, Any, NamedTuple, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictInt
 
+from fslbench.results.places import USUAL_EPISODES
 from fslbench.results.record import Record
 from fslbench.results.selectors import of_dataset
 from fslbench.specs.request import Recipe, Request, make_request
@@ -52,7 +53,8 @@ class _Dataset(_Table):
     name: str
     source: str | None = None
     split: str | None = None
-    shots: OneOrMore[StrictInt] | None = None
+    ways: OneOrMore[StrictInt | str] | None = None
+    shots: OneOrMore[StrictInt | str] | None = None
     protocol: Axes = {}
 
 
@@ -60,11 +62,11 @@ class _File(_Table):
     title: str = ""
     methods: OneOrMore[str | dict[str, Any]]
     datasets: OneOrMore[str | dict[str, Any]] = ["glyphs"]
-    ways: OneOrMore[StrictInt] = [5]
-    shots: OneOrMore[StrictInt] = [1]
+    ways: OneOrMore[StrictInt | str] = [5]
+    shots: OneOrMore[StrictInt | str] = [1]
     seeds: OneOrMore[StrictInt] = [0]
     queries: StrictInt = 15
-    episodes: StrictInt = 600
+    episodes: StrictInt | None = None
     recipe: Recipe = "fast"
     on: str = "test"
     backbone: OneOrMore[str] = [DEFAULT]
@@ -157,7 +159,7 @@ def _requests(file: _File, folder: Path) -> Iterator[tuple[Request, Place]]:
         networks = [method.backbone or file.backbone, method.pretraining or file.pretraining]
         axes = [
             file.seeds,
-            file.ways,
+            dataset.ways or file.ways,
             shot_counts,
             *networks,
             *options.values(),
@@ -218,5 +220,10 @@ def _as_requested(run: Request | Record) -> tuple[Any, ...]:
 
 
 def _answers(record: Record, request: Request) -> bool:
-    enough = record.episodes == request.episodes or not request.protocol.reuse_images
-    return enough and record.answers(request)
+    usual = (
+        record.episodes == USUAL_EPISODES
+        if record.default_episodes is None
+        else record.default_episodes
+    )
+    enough = record.episodes == request.episodes if request.episodes else usual
+    return (enough or not request.protocol.reuse_images) and record.answers(request)

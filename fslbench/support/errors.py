@@ -20,6 +20,14 @@ class UserError(Exception):
     """A problem that the user can fix. The message names the cause and the remedy."""
 
 
+class Skipped(UserError):
+    """A method that can't apply under a protocol. A sweep goes on without it, and does not fail."""
+
+
+class Reason(str):
+    """The text of a `Skipped`, where a worker gives an error as text."""
+
+
 def listed(names: Iterable[object], limit: int = 8) -> str:
     """Join names with commas, counting those past the limit."""
     texts = [str(name) for name in names]
@@ -104,6 +112,8 @@ def explained(error: BaseException) -> str:
         )
     if _is_lack_of_memory(error):
         return f"The run {OUT_OF_MEMORY}"
+    if isinstance(error, Skipped):
+        return Reason(error)
     return str(error) if isinstance(error, UserError | OSError) else located(error)
 
 

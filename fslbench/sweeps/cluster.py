@@ -128,7 +128,7 @@ def _plan(parcel: Parcel) -> Planned | str:
         with exclusive, sharing(parcel.sweep):
             return Planned.of(parcel.job, Experiment(parcel.unpack()))
     except UserError as error:
-        return str(error)
+        return explained(error)
 
 
 def _work(parcel: Parcel, awaited: bool, *earlier: Answer) -> Answer:
@@ -147,7 +147,7 @@ def _work(parcel: Parcel, awaited: bool, *earlier: Answer) -> Answer:
             folders = experiment.fitter.entries  # It grows as the stages finish.
             result = parcel.job.do(experiment)
     except UserError as error:
-        result = str(error)
+        result = explained(error)
     return Answer(result, {folder.name: _read(folder) for folder in folders if awaited})
 
 

@@ -28,6 +28,7 @@ class Study:
         self._request, self._asked_for = request, request.tuning
         self._space = space_of(method, request.tuning.narrowed, request.options)
         self._distributions = {key: _distribution(method, key, self._space) for key in self._space}
+        self._name = method.name
         self._search = _new_search(request.seed)
         self._open: list[tuple[Any, dict[str, Any]]] = []
         self._ended: list[tuple[dict[str, Any], Trial | str]] = []
@@ -67,7 +68,8 @@ class Study:
         best = max(results, key=_score)  # The defaults win a tie.
         assert isinstance(best, Trial)
         if failures := [result for result in results if isinstance(result, str)]:
-            warn(f"{counted(len(failures), 'trial')} failed. The first: {failures[0]}")
+            name = self._name
+            warn(f"{counted(len(failures), 'trial')} of {name} failed. The first: {failures[0]}")
         found = {
             "space": self._space,
             "seed": self._request.seed,

@@ -12,7 +12,7 @@ from fslbench.runs import choices
 from fslbench.specs.request import Request
 from fslbench.suites.suite import load_suite, title_of
 from fslbench.support.console import say
-from fslbench.support.errors import UserError
+from fslbench.support.errors import Reason, UserError
 from fslbench.sweeps.working import studies_of, work_through, workers_for
 
 
@@ -23,6 +23,7 @@ class Outcome:
     title: str
     record: Record | None = None
     error: str | None = None
+    skipped: str | None = None  # why the method can't apply under this protocol
 
 
 def sweep(
@@ -59,6 +60,8 @@ def sweep(
             title = outcomes[index].title
             if isinstance(result, Record):
                 outcomes[index], ending = Outcome(title, record=result), f"{result.accuracy:.2f}"
+            elif isinstance(result, Reason):
+                outcomes[index], ending = Outcome(title, skipped=str(result)), f"skipped. {result}"
             else:
                 outcomes[index], ending = Outcome(title, error=result), "failed"
             say(f"[{done}/{len(requests)}] {title}: {ending}")
@@ -80,7 +83,8 @@ def _check(requests: Sequence[Request], registry: Registry, path: Path, here: bo
             choices.split_options(method, pretraining, request.options)
             key = "backbone"
             choices.method_backbone(method, request, registry)
-            protocol = request.protocol
+            key, protocol = "protocol", request.protocol
+            registry.get("sampler", request.sampler)
             datasets = {
                 "datasets": (request.dataset, request.source, request.split),
                 "protocol": (protocol.test_on, protocol.test_source, protocol.test_split),

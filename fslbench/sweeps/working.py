@@ -13,7 +13,7 @@ from fslbench.runs.choices import find_method
 from fslbench.runs.jobs import Job, RunJob
 from fslbench.specs.request import Request
 from fslbench.support.console import progress
-from fslbench.support.errors import UserError
+from fslbench.support.errors import Reason, UserError
 from fslbench.sweeps.local import Finished, Here, Processes
 from fslbench.sweeps.study import Study
 
@@ -70,7 +70,8 @@ def work_through(
     jobs: dict[int, Job] = {}
     for index, (request, study) in enumerate(zip(requests, studies, strict=True)):
         if study and study.error:
-            yield index, f"On validation classes: {study.error}"
+            skipped = isinstance(study.error, Reason)
+            yield index, study.error if skipped else f"On validation classes: {study.error}"
             continue
         if study:
             tuned = {"tuning": outcomes[study], "options": request.options | outcomes[study].best}

@@ -1,7 +1,8 @@
 """Batches of normalised images or of features, gathered by position."""
 
-from collections.abc import Callable
-from typing import Protocol
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -84,6 +85,38 @@ class Features:
         return gathered.view(*positions.shape, *self.shape)
 
 
+@dataclass(frozen=True)
+class WithExtras:
+    """Inputs, with what else a method has asked to see in its tasks."""
+
+    inputs: Inputs
+    labels: np.ndarray | None  # each position's class, for validation images
+    names: Sequence[str] | None  # each class's
+    prompt: str
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.inputs.shape
+
+    @property
+    def device(self) -> torch.device:
+        return self.inputs.device
+
+    def __getitem__(self, positions: np.ndarray) -> Tensor:
+        return self.inputs[positions]
+
+    def extras(self, episodes: Episodes) -> dict[str, Any]:
+        found: dict[str, Any] = {}
+        if self.names is not None:
+            found["names"] = [[self.names[at] for at in row] for row in episodes.classes]
+            found["prompt"] = self.prompt
+        if self.labels is not None and episodes.validation is not None:
+            matches = self.labels[episodes.validation][..., None] == episodes.classes[:, None]
+            found["validation"] = self[episodes.validation]
+            found["validation_labels"] = to_device(matches.argmax(2), self.device)
+        return found
+
+
 def input_shape(part: Part, preprocessing: Preprocessing) -> tuple[int, ...]:
     if part.store.holds_features:
         return tuple(part.store.inputs.shape[1:])
@@ -100,4 +133,5 @@ def make_task(
         query=change(inputs[episodes.query]),
         ways=episodes.ways,
         seeds=episodes.seeds.tolist(),
+        **(inputs.extras(episodes) if isinstance(inputs, WithExtras) else {}),
     )

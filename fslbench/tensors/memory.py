@@ -14,7 +14,7 @@ class Meter(TorchDispatchMode):
     """The bytes in the tensors made so far that still live: now, and at each kind of operation."""
 
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.live = 0
         self.peaks: Counter[Any] = Counter()
         self._known: set[int] = set()

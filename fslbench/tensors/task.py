@@ -1,7 +1,7 @@
 """What a method is given: a batch of episodes."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal, Self
 
@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 
 from fslbench.tensors.devices import to_device
+
+LARGEST_ONE_HOT = 2**22
 
 
 @dataclass(frozen=True)
@@ -20,11 +22,22 @@ class Task:
     query: Tensor  # [episodes, m, ...]
     ways: int
     seeds: Sequence[int] | None = ()  # one for each episode; None in training
+    # For a method that sets `uses_names`: each episode's classes by label, and a text for them.
+    names: Sequence[Sequence[str]] = field(default=(), kw_only=True)
+    prompt: str = field(default="{}", kw_only=True)
+    # For one that sets `uses_validation`, under a protocol that has such images.
+    validation: Tensor | None = field(default=None, kw_only=True)  # [episodes, v, ...]
+    validation_labels: Tensor | None = field(default=None, kw_only=True)
 
     def one_hot(self) -> Tensor:
         """The support labels as floats, [episodes, n, ways]."""
         classes = torch.arange(self.ways, device=self.labels.device)
         return (self.labels[..., None] == classes).to(self.support.dtype)
+
+    def class_sizes(self) -> Tensor:
+        """The number of support inputs in each class, as floats [episodes, ways]."""
+        sizes = self.support.new_zeros(len(self.labels), self.ways)
+        return sizes.scatter_add(1, self.labels, torch.ones_like(self.labels, dtype=sizes.dtype))
 
     def class_shares(self) -> Tensor:
         """Each support input's share of its class, [episodes, ways, n]. A class's sum to 1.
@@ -37,7 +50,13 @@ class Task:
 
     def class_means(self) -> Tensor:
         """The mean of each class's support inputs, [episodes, ways, ...]."""
-        means = self.class_shares() @ self.support.flatten(2)
+        support = self.support.flatten(2)
+        if self.labels.numel() * self.ways <= LARGEST_ONE_HOT:
+            means = self.class_shares() @ support
+        else:
+            index = self.labels[..., None].expand_as(support)
+            sums = support.new_zeros(len(support), self.ways, support.shape[2])
+            means = sums.scatter_add(1, index, support) / self.class_sizes()[..., None]
         return means.unflatten(2, self.support.shape[2:])
 
     def support_cross_entropy(self, logits: Tensor) -> Tensor:
@@ -54,8 +73,10 @@ class Task:
         return to_device(noise, self.support.device)
 
     def map(self, function: Callable[[Tensor], Tensor]) -> Self:
-        """The same task with a function applied to `support` and to `query`."""
-        return replace(self, support=function(self.support), query=function(self.query))
+        """The same task with a function applied to `support`, `query` and any `validation`."""
+        support, query = function(self.support), function(self.query)
+        validation = None if self.validation is None else function(self.validation)
+        return replace(self, support=support, query=query, validation=validation)
 
     def embedded(self, embed: Callable[[Tensor], Tensor]) -> Self:
         """The same task after `embed`, which gets all its images as one batch [images, ...]."""

@@ -77,7 +77,7 @@ class AccuracyByFakes(fslbench.Figure):
     methods = ("d2gan", "dc", "jitter")
 
     def draw(self, canvas: "Figure", runs: Sequence[fslbench.Record]) -> None:
-        lines: dict[tuple[int, str], list[fslbench.Record]] = defaultdict(list)
+        lines: dict[tuple[Any, str], list[fslbench.Record]] = defaultdict(list)
         for run in runs:
             name = f"{_variant(run, ['fakes'])} ({run.backbone}, {run.recipe}, seed {run.seed})"
             lines[run.shots, name + f", {run.episodes} episodes" * (run.episodes != 600)].append(

@@ -7,12 +7,12 @@ import fslbench
 
 def protonet_fast(setting: fslbench.Setting) -> dict[str, Any]:
     if setting.characters:
-        steps = min(4000, max(100, setting.train_images // 16))
+        steps = min(3000, max(100, setting.train_images // 16))
         return {"steps": steps, "train_ways": 60, "train_queries": 1, "augment": 1}
-    most_steps = 8000 if setting.shape[-1] <= 32 else 4800
+    most_steps = 6000 if setting.shape[-1] <= 32 else 3600
     steps = min(most_steps, max(100, setting.train_images // 4))
     # Strong augmentation repays its slower learning only where each image is seen often.
-    augment = 1 if steps > setting.train_images / 6 else 0.3
+    augment = round(min(1, max(0.3, 4.5 * steps / max(1, setting.train_images))), 1)
     return {"steps": steps, "train_shots": 3, "train_queries": 3, "augment": augment}
 
 
@@ -27,6 +27,6 @@ def learner_fast(setting: fslbench.Setting, augment: float) -> dict[str, Any]:
     """For MAML and Relation Networks. `augment` is for characters; few labels need all of it."""
     images_per_step = 3 if setting.semi_supervised else 8
     return {
-        "steps": min(5000, max(100, setting.train_images // images_per_step)),
+        "steps": min(3600, max(100, setting.train_images // images_per_step)),
         "augment": 1 if setting.semi_supervised else augment if setting.characters else 0.3,
     }

@@ -12,6 +12,7 @@ from torch import Tensor
 import fslbench
 
 MOST_ITERATIONS = 10_000
+LOGITS_AT_ONCE = 2**23  # of an episode
 ROUNDING = 1e-7  # a gradient that float32 can't tell from zero
 FIRST_REACH = 4  # the longest step from zero weights
 WARM_START_SHOTS = 20  # From so many on, a fit to the class means alone is a cheap, close start.
@@ -25,8 +26,11 @@ def fit_softmax(
     The support features have length at most 1. Returns weights [episodes, ways, width], within
     `tolerance` times their length of the optimum, and bias [episodes, ways, 1].
     """
-    features, targets, means = task.support, task.one_hot().mT, task.class_means()
-    shares = task.class_shares().mean(1, keepdim=True)
+    features, means = task.support, task.class_means()
+    shares = 1 / (task.ways * task.class_sizes().gather(1, task.labels)[:, None])
+    rows = max(1, LOGITS_AT_ONCE // task.ways)
+    targets = task.labels[:, None].split(rows, 2)
+    pieces = list(zip(features.split(rows, 1), targets, shares.split(rows, 2), strict=True))
     weights, bias = torch.zeros_like(means), torch.zeros_like(means[..., :1])
     if features.shape[1] >= WARM_START_SHOTS * task.ways:
         classes = torch.arange(task.ways, device=means.device).expand(len(means), -1)
@@ -40,10 +44,13 @@ def fit_softmax(
     for iteration in range(MOST_ITERATIONS):
         weights = point[..., :-1]
         bias = scale * point[..., -1:] - weights @ centre.mT
-        errors = (torch.baddbmm(bias, weights, features.mT).softmax(1) - targets) * shares
-        bias_grad = errors.sum(2, keepdim=True)
-        weights_grad = torch.baddbmm(weights, errors, features, beta=penalty) - bias_grad * centre
-        grad = torch.cat([weights_grad, scale * bias_grad], dim=2)
+        weights_grad, bias_grad = penalty * weights, torch.zeros_like(bias)
+        for points, labels, share in pieces:
+            probs = torch.baddbmm(bias, weights, points.mT).softmax(1)
+            errors = probs.mul_(share).scatter_add_(1, labels, -share)
+            weights_grad.baddbmm_(errors, points)
+            bias_grad += errors.sum(2, keepdim=True)
+        grad = torch.cat([weights_grad - bias_grad * centre, scale * bias_grad], dim=2)
         # Each episode stops by itself, so that its batch does not change its answer.
         grad_norm, size = _length(grad), _length(weights)
         moving = grad_norm > tolerance * penalty * size + ROUNDING * (1 + scale)

@@ -37,7 +37,11 @@ class Svm(NormalisedMethod):
 
         if self.options.normalise:
             task = task.map(self.normalised)
-        weights, counts = [], task.labels.shape[1] * task.class_shares().mean(1)
+        weights, counts = (
+            [],
+            task.labels.shape[1]
+            * (task.ways * task.class_sizes().gather(1, task.labels)).reciprocal(),
+        )
         examples = (values.cpu().numpy() for values in (task.support, task.labels, counts))
         with config_context(assume_finite=True, skip_parameter_validation=True):
             for episode in zip(*examples, strict=True):

@@ -20,7 +20,7 @@ Network = Callable[[Tensor], Response]  # from images [count, ...], without an e
 
 
 class MamlOptions(LearnerOptions):
-    inner_lr: float = Field(0.004, gt=0, description="α, the rate of the inner steps")
+    inner_lr: float = Field(0.002, gt=0, description="α, the rate of the inner steps")
     inner_steps: int = Field(1, gt=0, description="Inner steps in training")
     test_steps: int = Field(1, gt=0, description="Inner steps at test")
     first_order: bool = Field(False, description="Leave out the second derivatives")
@@ -41,7 +41,7 @@ def smoke_recipe(setting: fslbench.Setting) -> dict[str, Any]:
 
 def fast_recipe(setting: fslbench.Setting) -> dict[str, Any]:
     ways = max(20, setting.ways)
-    rates = {} if setting.characters else {"lr": 2e-3, "inner_lr": 0.002}
+    rates = {} if setting.characters else {"lr": 2e-3, "inner_lr": 0.001}
     return learner_fast(setting, augment=0) | {"train_ways": ways, "outputs": ways} | rates
 
 

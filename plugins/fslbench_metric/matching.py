@@ -16,6 +16,7 @@ class MatchingNet(MetricLearner):
     name = "matching"
     display_name = "MatchingNet"
     replayable = True
+    queries_at_once = 2048
     citation = fslbench.Citation(
         "Vinyals et al.",
         2016,

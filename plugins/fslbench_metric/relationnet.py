@@ -55,6 +55,7 @@ class RelationNet(Learner):
     name = "relationnet"
     display_name = "RelationNet"
     replayable = True
+    queries_at_once = 512
     citation = fslbench.Citation(
         "Sung et al.", 2018, "Learning to Compare: Relation Network for Few-Shot Learning"
     )

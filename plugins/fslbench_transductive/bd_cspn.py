@@ -48,7 +48,7 @@ class BdCspn(NormalisedMethod):
         """[episodes, ways, width]: means of the features nearest each class, by confidence."""
         points, means = torch.cat([task.support, task.query], dim=1), task.class_means()
         probs = (self.options.sharpness * fslbench.cosines(points, means)).softmax(2)
-        members = torch.nn.functional.one_hot(probs.argmax(2), task.ways)
+        members = torch.zeros_like(probs).scatter_(2, probs.argmax(2, keepdim=True), 1)
         counts = members.sum(1)[..., None]
         rectified = (probs * members).mT @ points / counts.clamp_min(1)
         return rectified.where(counts > 0, means)

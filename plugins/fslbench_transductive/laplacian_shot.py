@@ -5,9 +5,12 @@ from typing import Any
 import torch
 from pydantic import Field
 from torch import Tensor
+from torch.nn import functional
 
 import fslbench
 from fslbench_transductive.bd_cspn import BdCspn, RectificationOptions
+
+ROWS_AT_ONCE = 256  # of the distances between queries, which may be 50,000 × 50,000
 
 
 class LaplacianOptions(RectificationOptions):
@@ -41,11 +44,19 @@ class LaplacianShot(BdCspn):
     def classify(self, task: fslbench.Task) -> Tensor:
         options, task = self.options, self.shifted(task)
         nearness = -fslbench.squared_distances(task.query, self.prototypes(task))
-        similarity = -fslbench.squared_distances(task.query, task.query)
-        similarity.diagonal(dim1=1, dim2=2).fill_(-torch.inf)
-        nearest = similarity.topk(min(options.neighbours, similarity.shape[1] - 1)).indices
-        graph = torch.zeros_like(similarity).scatter_(2, nearest, options.smoothing)
-        logits = nearness
+        nearest, logits = self._neighbours(task.query), nearness
         for _ in range(options.iterations):
-            logits = torch.baddbmm(nearness, graph, logits.softmax(2))
+            probs = logits.softmax(2).flatten(0, 1)
+            votes = functional.embedding_bag(nearest, probs, mode="sum").view_as(nearness)
+            logits = nearness.add(votes, alpha=options.smoothing)
         return logits
+
+    def _neighbours(self, query: Tensor) -> Tensor:
+        """[episodes × m, neighbours], as indices into all the batch's queries."""
+        episodes, count, found = len(query), query.shape[1], []
+        for start in range(0, count, ROWS_AT_ONCE):
+            distances = fslbench.squared_distances(query[:, start : start + ROWS_AT_ONCE], query)
+            distances.diagonal(start, dim1=1, dim2=2).fill_(torch.inf)
+            found.append(distances.topk(min(self.options.neighbours, count - 1), largest=False)[1])
+        firsts = count * torch.arange(episodes, device=query.device)
+        return (torch.cat(found, dim=1) + firsts[:, None, None]).flatten(0, 1)

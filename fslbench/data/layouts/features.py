@@ -15,6 +15,7 @@ from fslbench.data.layouts.pickles import as_text, load_pickle
 from fslbench.data.listing import (
     PART_NAMES,
     Example,
+    Headings,
     Listing,
     part_in_name,
     part_named,
@@ -41,16 +42,20 @@ def feature_files_in(folder: Path) -> list[Path]:
     return files
 
 
-def read_feature_files(files: Sequence[Path]) -> Listing | None:
+def read_feature_files(files: Sequence[Path], headings: Headings) -> Listing | None:
     partners = filter(None, map(_labels_beside, files))
     return (
-        Listing(lambda: (e for file in files for e in _examples(file)), [*files, *partners])
+        Listing(
+            lambda: (e for file in files for e in _examples(file, headings)),
+            [*files, *partners],
+            repr(headings),
+        )
         if files
         else None
     )
 
 
-def _examples(path: Path) -> Iterator[Example]:
+def _examples(path: Path, headings: Headings) -> Iterator[Example]:
     arrays = _arrays(path)
     features, labels, parts = arrays["features"], arrays["labels"], arrays.get("split")
     if labels.ndim == 2 and labels.dtype.kind in "fiub":
@@ -58,7 +63,8 @@ def _examples(path: Path) -> Iterator[Example]:
             labels.shape[1] > 1 and np.isin(labels, (0, 1)).all() and (labels.sum(1) == 1).all()
         )
         labels = labels.argmax(1) if one_hot else labels[:, 0] if labels.shape[1] == 1 else labels
-    shapes = {labels.shape, labels.shape if parts is None else parts.shape}
+    groups = arrays.get("group") if headings.groups else None
+    shapes = {each.shape for each in (labels, parts, groups) if each is not None}
     if features.ndim != 2 or features.dtype.kind not in "fiub" or shapes != {features.shape[:1]}:
         found = ", ".join(f"{name} {list(array.shape)}" for name, array in arrays.items())
         raise UserError(f"{path} needs features [count, width], labels [count]: it has {found}.")
@@ -66,16 +72,19 @@ def _examples(path: Path) -> Iterator[Example]:
     for row, (vector, label) in enumerate(zip(features, labels.tolist(), strict=True)):
         where = f"{path.name}, row {row}"
         part = stated if parts is None else part_named(as_text(parts[row]), where)
-        yield Example(label_text(label, where), where, vector, part)
+        group = None if groups is None else as_text(groups[row])
+        yield Example(label_text(label, where), where, vector, part, group=group)
 
 
 def _arrays(path: Path) -> dict[str, np.ndarray]:
-    """`features`, `labels` and perhaps `split`, from any of the forms."""
+    """`features`, `labels` and perhaps `split` and `group`, from any of the forms."""
     content = _load(path)
     try:
         if isinstance(content, Mapping) and content.keys() >= {"features", "labels"}:
             return {
-                k: to_numpy(content[k]) for k in ("features", "labels", "split") if k in content
+                k: to_numpy(content[k])
+                for k in ("features", "labels", "split", "group")
+                if k in content
             }
         of_classes = isinstance(content, Mapping) and path.suffix.lower() in (
             *PICKLES,

@@ -16,9 +16,12 @@ class Finder:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self._base = ""  # where the latest search ended, as the next file will be there too
 
     def find(self, file: str, label: str, part: str | None) -> str:
         """The file's path. If it is nowhere, the path at which it would be."""
+        if self._base and os.path.isfile(path := os.path.join(self._base, file)):
+            return path
         for base in ("", "images", label, f"images/{label}", f"train/{label}", "../images"):
             name = os.path.join(base, file)
             for spelling in (name, normalize("NFC", name), normalize("NFD", name)):
@@ -34,7 +37,21 @@ class Finder:
             raise UserError(
                 f"'{file}' could be {listed(found, 3)} in {self.folder}. List its path."
             )
-        return os.path.join(self.folder, found[0] if found else file)
+        path = os.path.join(self.folder, found[0] if found else file)
+        # Only in a folder that alone holds images: elsewhere the next file may be ambiguous.
+        if (
+            found
+            and "/" in file
+            and path.endswith(f"/{file}")
+            and self._common.startswith(path[: -len(file)])
+        ):
+            self._base = path[: -len(file)]
+        return path
+
+    @cached_property
+    def _common(self) -> str:
+        images = {str(inner.parent) for found in self.by_name.values() for inner in found}
+        return os.path.join(self.folder, os.path.commonpath(images), "")
 
     def matches(self, file: str) -> list[PurePosixPath]:
         """The images whose path ends as this one does. Its extension may be left out."""

@@ -2,12 +2,14 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import islice
 from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
+from fslbench.data.layouts import coop
 from fslbench.data.layouts.finder import Finder
-from fslbench.data.layouts.folders import files_in
+from fslbench.data.layouts.folders import files_in, images_below
 from fslbench.data.layouts.rows import IDS, LIST_SUFFIXES, Row, Rows, rows_of, stated_part
 from fslbench.data.layouts.side_files import OR_FOLDERS, refuse_if_list, width
 from fslbench.data.listing import (
@@ -18,7 +20,7 @@ from fslbench.data.listing import (
     part_in_name,
     refuse_rivals,
 )
-from fslbench.support.errors import UserError, listed
+from fslbench.support.errors import UserError, counted, listed
 
 FIRST_ROWS = 20  # by which a list is judged
 
@@ -53,8 +55,16 @@ def lists_in(folder: Path, headings: Headings, part: str | None = None) -> list[
     return lists
 
 
-def read_lists(lists: Sequence[ImageList]) -> Listing | None:
-    finders = {each.path.parent: Finder(each.path.parent) for each in lists}
+def read_coop(path: Path, folder: Path) -> Listing | None:
+    """The images in a folder that a split file names. None if they are in an archive there."""
+    if not images_below(folder):
+        return None
+    return read_lists([ImageList(path, partial(iter, coop.read_image_split(path)), None)], folder)
+
+
+def read_lists(lists: Sequence[ImageList], folder: Path | None = None) -> Listing | None:
+    """The images are looked for in `folder`, or else beside each list."""
+    finders = {each.path.parent: Finder(folder or each.path.parent) for each in lists}
 
     def examples(of: ImageList) -> Iterator[Example]:
         by_folder = not of.part and all(map(_part_in_path, of.rows()))
@@ -62,14 +72,20 @@ def read_lists(lists: Sequence[ImageList]) -> Listing | None:
             part = stated_part(row) or (_part_in_path(row) if by_folder else of.part)
             file = row["path"].replace("\\", "/")
             path = finders[of.path.parent].find(file, row["label"], part)
-            yield Example(row["label"], file, path, part)
+            yield Example(row["label"], file, path, part, group=row.get("group") or None)
 
     for each in lists:
         first = next(examples(each), None)
         if first and not any(os.path.isfile(example.image) for example in examples(each)):
             raise UserError(
                 f"None of the files that {each.path} lists was found, such as '{first.file}'. They "
-                f"were looked for in {each.path.parent}, below it and in ../images."
+                f"were looked for in {folder or each.path.parent}, below it and in ../images."
+            )
+        if coop.is_image_split(each.path) and (
+            missing := [e.file for e in examples(each) if not os.path.isfile(e.image)]
+        ):
+            raise UserError(
+                f"{each.path} names {counted(len(missing), 'missing image')}: {listed(missing, 3)}."
             )
     return Listing(lambda: (e for each in lists for e in examples(each))) if lists else None
 

@@ -21,7 +21,7 @@ def read_folder(root: Path, headings: Headings) -> Listing | None:
         parquet.read_parquet(tables, headings)
         or _from_split_folders(root, headings)
         or _from_class_folders(root, headings)
-        or features.read_feature_files(features.feature_files_in(root))
+        or features.read_feature_files(features.feature_files_in(root), headings)
     )
 
 
@@ -29,13 +29,15 @@ def _from_lists(folder: Path, headings: Headings, part: str | None = None) -> Li
     if headings.label == FOLDERS_AS_LABELS:
         return None
     found = lists.lists_in(folder, headings, part)
-    if not any(headings):
+    if not headings.named:
         for each in found:
             lists.refuse_if_folders_disagree(each)
     listing = lists.read_lists(found)
     # A list that only repeats the class folders adds nothing, and may lack their newer images.
     if listing and all(
-        example.part == part and example.file.rpartition("/")[0] == example.label
+        example.part == part
+        and example.file.rpartition("/")[0] == example.label
+        and not example.group
         for example in listing.examples()
     ):
         return folders.read_class_folders(folder, part)
@@ -66,8 +68,8 @@ def _from_class_folders(root: Path, headings: Headings, part: str | None = None)
             )
         return lists.read_lists(found)
     listing = folders.read_class_folders(root, part)
-    if listing and any(headings) and headings.label != FOLDERS_AS_LABELS:
-        raise UserError(f"No list in {root} has the columns {listed(filter(None, headings))}.")
+    if listing and headings.named and headings.label != FOLDERS_AS_LABELS:
+        raise UserError(f"No list in {root} has the columns {listed(headings.named)}.")
     return listing
 
 

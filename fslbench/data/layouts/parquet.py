@@ -7,7 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from fslbench.data.layouts.finder import Finder
-from fslbench.data.layouts.rows import NAME_THEM, PART_COLUMN, columns_for, stated_part
+from fslbench.data.layouts.rows import (
+    NAME_THEM,
+    PART_COLUMN,
+    columns_for,
+    optional_columns,
+    stated_part,
+)
 from fslbench.data.listing import Example, Headings, Listing, part_in_name
 from fslbench.data.sheets import column_positions, heading
 from fslbench.support.errors import UserError, listed
@@ -42,7 +48,9 @@ def _rows(path: Path, headings: Headings) -> Iterator[Example]:
         table = pyarrow.parquet.ParquetFile(path)
         names = table.schema_arrow.names
         found = column_positions(
-            path, [heading(name) for name in names], columns_for(headings) | PART_COLUMN
+            path,
+            [heading(name) for name in names],
+            columns_for(headings) | optional_columns(headings),
         )
         if not found.keys() >= {"path", "label"}:
             raise UserError(
@@ -65,6 +73,7 @@ def _rows(path: Path, headings: Headings) -> Iterator[Example]:
                 where,
                 finder.find(image, str(label), None) if isinstance(image, str) else image,
                 stated_part(said | {"where": where}) or part_in_name(path),
+                group=None if (group := row.get(columns.get("group"))) is None else str(group),
             )
     except pyarrow.ArrowException as error:
         raise UserError(f"{path} is not a readable parquet file: {error}") from None

@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
+from fslbench.data.layouts import coop
 from fslbench.data.layouts.folders import IMAGE_SUFFIXES, files_in, images_in
 from fslbench.data.listing import PART_NAMES, Headings, part_in_name, part_named
 from fslbench.data.sheets import Columns, column_positions, find_header, heading, read_rows
@@ -19,10 +20,11 @@ LABELS = ("label", "labels", "class", "classname", "category", "finelabel")
 PART_COLUMN = {
     name: (name,) for name in ("split", "set", "subset", "partition", "phase", "dataset")
 }
+GROUPS = ("group", "groupid")
 CSV_SUFFIXES = (".csv", ".tsv")
 LIST_SUFFIXES = (*CSV_SUFFIXES, ".jsonl", ".json", ".txt")
 NAME_THEM = "Name the columns with --protocol path_column=NAME --protocol label_column=NAME."
-Row = dict[str, str]  # path, label, where, and perhaps split
+Row = dict[str, str]  # path, label, where, and perhaps split and group
 Rows = Callable[[], Iterator[Row]]
 
 
@@ -31,6 +33,11 @@ def columns_for(headings: Headings, paths: tuple[str, ...] = PATHS) -> dict[str,
         "path": (heading(headings.path),) if headings.path else paths,
         "label": (heading(headings.label),) if headings.label else LABELS,
     }
+
+
+def optional_columns(headings: Headings) -> dict[str, tuple[str, ...]]:
+    groups = (heading(headings.group),) if headings.group else GROUPS
+    return PART_COLUMN | ({"group": groups} if headings.groups else {})
 
 
 def stated_part(row: Row) -> str | None:
@@ -43,26 +50,29 @@ def stated_part(row: Row) -> str | None:
 def rows_of(path: Path, headings: Headings, paths: tuple[str, ...] = PATHS) -> Rows | None:
     """None for a file that is no list of images with labels, by these headings."""
     columns, suffix = columns_for(headings, paths), path.suffix.lower()
+    optional = optional_columns(headings)
     if suffix in CSV_SUFFIXES:
         if find_header(path, columns):
-            return partial(read_rows, path, columns, PART_COLUMN)
-        return None if headings.label else _one_hot(path, columns)
+            return partial(read_rows, path, columns, optional)
+        return None if headings.label else _one_hot(path, columns, optional)
     if suffix == ".jsonl":
-        return _json_lines(path, columns)
+        return _json_lines(path, columns, optional)
+    if coop.is_image_split(path):
+        return partial(iter, coop.read_image_split(path))
     if suffix == ".json":
         return _closer_look(path)
     if path.name == "val_annotations.txt":
         return partial(_tiny_imagenet, path)
-    return _split_texts(path) if suffix == ".txt" and not any(headings) else None
+    return _split_texts(path) if suffix == ".txt" and not headings.named else None
 
 
-def _one_hot(path: Path, columns: Columns) -> Rows | None:
+def _one_hot(path: Path, columns: Columns, optional: Columns) -> Rows | None:
     """A column for each class, as Roboflow and ISIC export."""
     if not (header := find_header(path, {"path": columns["path"]})):
         return None
-    others = {*columns["path"], *PART_COLUMN, ""}
+    others = {*columns["path"], *PART_COLUMN, *GROUPS, *optional.get("group", ()), ""}
     classes = {f"={cell}": [heading(cell)] for cell in header.cells if heading(cell) not in others}
-    sheet = partial(read_rows, path, {"path": columns["path"]}, classes | PART_COLUMN)
+    sheet = partial(read_rows, path, {"path": columns["path"]}, {**classes, **optional})
     ticks = {"0": False, "0.0": False, "false": False, "1": True, "1.0": True, "true": True}
     first = next(sheet(), {})
     if len(classes) < 2 or not all(first.get(key, "").lower() in ticks for key in classes):
@@ -79,7 +89,7 @@ def _one_hot(path: Path, columns: Columns) -> Rows | None:
     return rows
 
 
-def _json_lines(path: Path, columns: Columns) -> Rows | None:
+def _json_lines(path: Path, columns: Columns, optional: Columns) -> Rows | None:
     """An object on each line, as in Hugging Face's `metadata.jsonl`."""
 
     def objects() -> Iterator[tuple[str, dict[str, Any]]]:
@@ -89,7 +99,7 @@ def _json_lines(path: Path, columns: Columns) -> Rows | None:
                 entry = _parsed(line, where)
                 if not isinstance(entry, dict):
                     raise UserError(f"{where} is not a JSON object.")
-                at = column_positions(path, list(map(heading, entry)), {**columns, **PART_COLUMN})
+                at = column_positions(path, list(map(heading, entry)), {**columns, **optional})
                 yield where, {key: list(entry.values())[place] for key, place in at.items()}
 
     def rows() -> Iterator[Row]:
@@ -97,7 +107,7 @@ def _json_lines(path: Path, columns: Columns) -> Rows | None:
             for key in columns:
                 if not isinstance(entry.get(key), str | int) or entry[key] == "":
                     raise UserError(f"{where}: the {key} must be one name or number.")
-            yield {key: str(value) for key, value in entry.items()} | {"where": where}
+            yield {k: str(v) for k, v in entry.items() if v is not None} | {"where": where}
 
     return rows if next(objects(), ("", {}))[1].keys() >= columns.keys() else None
 

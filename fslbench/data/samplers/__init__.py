@@ -1,0 +1,1 @@
+"""Samplers: the ways in which scored episodes are drawn."""
