@@ -23,7 +23,7 @@ from fslbench.engine.fitting import Fitter
 from fslbench.methods.feeds import Episodic
 from fslbench.tensors.inputs import Features, make_task
 
-SECONDS_BETWEEN_SCORES, MOST_SECONDS = 10, 240  # for the peer
+SECONDS_BETWEEN_SCORES, MOST_SECONDS = 10, 180  # for the peer
 
 
 class Race(NamedTuple):
@@ -45,7 +45,7 @@ class Race(NamedTuple):
         return part, sample(part, Shape(5, self.shots, 5), 400, stream("race"))
 
     def ending(self, seconds: float, accuracy: float) -> Done:
-        return Done(1, f"{accuracy:.1f}%", seconds, accuracy >= self.accuracy)
+        return Done(1, f"{accuracy:.1f}%", seconds, bool(accuracy >= self.accuracy))
 
     def ours(self) -> Work:
         fitted = self.fitter()
@@ -76,7 +76,7 @@ class Race(NamedTuple):
 
 PRETRAINING = Race("centroid", "cifar100", "small", 5, 65, {"pretrain_steps": 300, "pretrain_augment": 0.3, "pretrain_halved": 0.5})
 PROTONET = Race("protonet", "cifar100", "conv4", 5, 58, {"steps": 250, "lr": 0.008, "augment": 0.3})
-MAML = Race("maml", "omniglot", "maml4", 1, 90, {"steps": 400})
+MAML = Race("maml", "omniglot", "maml4", 1, 90, {"steps": 350, "lr": 0.008})
 pretraining, protonet, maml = PRETRAINING.ours, PROTONET.ours, MAML.ours
 
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 TILE, WINDOW = 4, 6  # a tile of 4 × 4 outputs comes from a window of 6 × 6 inputs
-LARGEST_MAP, SMALLEST_BATCH, FEWEST_CHANNELS = 16, 48, 32
+LARGEST_MAP, SMALLEST_BATCH, FEWEST_CHANNELS = 8, 48, 32
 # The paper's three matrices: Y = Aᵀ [(G g Gᵀ) ⊙ (Bᵀ d B)] A, for a window d and a kernel g.
 B_T = [
     [4, 0, -5, 0, 1, 0],

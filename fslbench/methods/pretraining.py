@@ -22,7 +22,7 @@ MUON_BOOST = 0.6
 class PretrainingOptions(Options):
     """Users set these with the prefix: `--set pretrain_steps=500`."""
 
-    steps: int = Field(2400, ge=0, description="Steps of pretraining")
+    steps: int = Field(2300, ge=0, description="Steps of pretraining")
     batch: int = Field(USUAL_BATCH, ge=2, description="Images in one step")
     optimizer: Literal["muon", "sgd", "adam"] = Field(
         "muon", description="muon (for hidden convolutions, with sgd for the rest), sgd or adam"
@@ -31,7 +31,7 @@ class PretrainingOptions(Options):
     halve_every: int | None = Field(
         None, gt=0, description="Steps between halvings of the rate; none: warm up, then fall to 0"
     )
-    weight_decay: float = Field(5e-4, ge=0, description="The L2 penalty on all weights")
+    weight_decay: float = Field(1e-3, ge=0, description="The L2 penalty on the weights outside Muon")
     smoothing: float = Field(0.1, ge=0, lt=1, description="Label smoothing")
     augment: float = Field(1.0, ge=0, description="The strength of augmentation; 1 is moderate")
     halved: float = Field(
@@ -50,7 +50,7 @@ def _epoch(setting: Setting) -> int:
 
 
 def _fast(setting: Setting) -> dict[str, Any]:
-    most_steps = 2400 if setting.shape[-1] <= 32 else 4000
+    most_steps = 2300 if setting.shape[-1] <= 32 else 4000
     steps = min(most_steps, (10 if setting.characters else 60) * _epoch(setting))
     if setting.characters:
         return {"steps": steps}
