@@ -28,7 +28,12 @@ from fslbench.specs.request import make_request
 from fslbench.tensors.weights import snapshot
 
 DRAWS, TRUE_EPISODES, TRUE_IMAGES = 50, 2000, 150
-SGD = {"pretrain_optimizer": "sgd", "pretrain_halved": 0, "pretrain_augment": 1, "pretrain_weight_decay": 5e-4}
+SGD = {
+    "pretrain_optimizer": "sgd",
+    "pretrain_halved": 0,
+    "pretrain_augment": 1,
+    "pretrain_weight_decay": 5e-4,
+}
 FEW = {"labelled": 0.02}
 TRAININGS: dict[str, dict[str, Any]] = {
     "long": {"method": "simpleshot", "options": SGD | {"pretrain_steps": 6000}},

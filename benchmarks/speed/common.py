@@ -4,6 +4,7 @@ import copy
 import json
 import os
 from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
@@ -71,7 +72,9 @@ def our_training(fitted: Fitter, units_per_step: int) -> Work:
     def work() -> Done:
         restore(method, start)
         with TemporaryDirectory() as folder:
-            history = Loop(stage, method, data, None, 0, Path(folder) / "0.checkpoint").run()
+            loop: Any = Loop(stage, method, data, None, 0, Path(folder) / "0.checkpoint")
+            loop._metered = nullcontext  # Once in a stage, but much of these few steps.
+            history = loop.run()
         return Done(stage.steps * units_per_step, f"loss {history.points[-1].loss:.2f}")
 
     return work

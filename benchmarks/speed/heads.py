@@ -8,6 +8,7 @@ import torch
 from benchmarks.speed import common
 from benchmarks.speed.common import Done, Work
 from fslbench.data.episodes import sample, stream
+from fslbench.engine.evaluation import answer
 from fslbench.engine.fitting import Fitter
 from fslbench.tensors.inputs import Features, make_task
 from fslbench_metric.protonet import ProtoNet
@@ -37,12 +38,52 @@ def _peer(name: str, count: int, **options: Any) -> Work:
 
 def protonet() -> Work:
     fitted = _trained("centroid")
-    fitted.method.classify = ProtoNet.classify.__get__(fitted.method)  # type: ignore
+    method: Any = fitted.method
+    method.options = method.options.model_copy(update={"sharpness": None})
+    method.classify = ProtoNet.classify.__get__(method)
     return common.our_evaluation(fitted, 10_000, embed_first=True)
 
 
 def peer_protonet() -> Work:
     return _peer("PrototypicalNetworks", 2000)
+
+
+def _varying() -> tuple[Fitter, Features]:
+    fitted = common.fitter("centroid", "cifar100", "auto", ways="2-20", shots="1-20")
+    fitted.fit()
+    return fitted, _features(fitted)
+
+
+def variable() -> Work:
+    fitted, features = _varying()
+
+    def work() -> Done:
+        episodes = fitted.benchmark.sampler.draw(600, stream("speed"))
+        return Done(600, f"{answer(fitted.method, features, episodes).accuracies.mean():.1f}%")
+
+    return work
+
+
+def peer_variable() -> Work:
+    """Its loop takes one shape, so its sampler is given each episode's."""
+    from easyfsl.methods import SimpleShot
+    from easyfsl.utils import evaluate_on_one_task
+
+    (fitted, features), model = _varying(), SimpleShot()
+    dataset = common.InMemory(fitted, fitted.benchmark.scored, features.values.cpu())
+    loader = common.easyfsl_loader(dataset, fitted.benchmark.shape, 1)
+
+    @torch.no_grad()
+    def work() -> Done:
+        accuracies, sampler = [], loader.batch_sampler
+        for sizes in np.random.default_rng(0).integers((2, 1), 21, (600, 2)).tolist():
+            sampler.n_way, sampler.n_shot = sizes
+            ((*episode, _),) = loader
+            right, total = evaluate_on_one_task(model, *(x.to(fitted.device) for x in episode))
+            accuracies.append(100 * right / total)
+        return Done(600, f"{np.mean(accuracies):.1f}%")
+
+    return work
 
 
 def tim() -> Work:

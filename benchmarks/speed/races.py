@@ -1,11 +1,12 @@
 """Seconds of training until a validation accuracy, against each peer's documented training.
 
-Both sides start from the same network and are scored on the same episodes. Scoring is not timed.
+Both sides train the same layers and are scored on the same episodes. Scoring is not timed.
 """
 
 import copy
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import repeat
 from typing import Any, NamedTuple
 
@@ -74,7 +75,14 @@ class Race(NamedTuple):
         return work
 
 
-PRETRAINING = Race("centroid", "cifar100", "small", 5, 65, {"pretrain_steps": 300, "pretrain_augment": 0.3, "pretrain_halved": 0.5})
+PRETRAINING = Race(
+    "centroid",
+    "cifar100",
+    "small",
+    5,
+    65,
+    {"pretrain_steps": 300, "pretrain_augment": 0.3, "pretrain_halved": 0.5},
+)
 PROTONET = Race("protonet", "cifar100", "conv4", 5, 58, {"steps": 250, "lr": 0.008, "augment": 0.3})
 MAML = Race("maml", "omniglot", "maml4", 1, 90, {"steps": 350, "lr": 0.008})
 pretraining, protonet, maml = PRETRAINING.ours, PROTONET.ours, MAML.ours
@@ -129,17 +137,22 @@ def _scorer(race: Race, fitted: Fitter, network: nn.Module) -> Callable[[], floa
     return score
 
 
-def peer_pretraining() -> Work:
+def _training_images(fitted: Fitter, transformed: bool) -> Any:
+    """Without its transform, which is harsh at 32 px, the peer gets there sooner."""
+    return Transformed(fitted) if transformed else common.InMemory(fitted, fitted.benchmark.train)
+
+
+def peer_pretraining(transformed: bool = True) -> Work:
     fitted = PRETRAINING.fitter()
     backbone, classes = fitted.method.backbone, len(fitted.benchmark.train.classes)
     network = common.plain_network(backbone, nn.AdaptiveAvgPool2d(1), nn.Flatten())
     model = nn.Sequential(network, nn.Linear(backbone.width, classes)).to(fitted.device)
-    loader = torch.utils.data.DataLoader(Transformed(fitted), 128, shuffle=True)
+    loader = torch.utils.data.DataLoader(_training_images(fitted, transformed), 128, shuffle=True)
     steps = _sgd(model, 0.1, loader, lambda images, labels: cross_entropy(model(images), labels))
     return PRETRAINING.peer(steps, _scorer(PRETRAINING, fitted, network))
 
 
-def peer_protonet() -> Work:
+def peer_protonet(transformed: bool = True) -> Work:
     from easyfsl.methods import PrototypicalNetworks
 
     fitted = PROTONET.fitter()
@@ -150,8 +163,11 @@ def peer_protonet() -> Work:
         model.process_support_set(support, labels)
         return cross_entropy(model(query), answers)
 
-    loader = common.easyfsl_loader(Transformed(fitted), Shape(5, 5, 10), 500)
+    loader = common.easyfsl_loader(_training_images(fitted, transformed), Shape(5, 5, 10), 500)
     return PROTONET.peer(_sgd(model, 0.01, loader, loss), _scorer(PROTONET, fitted, network))
+
+
+bare_pretraining, bare_protonet = partial(peer_pretraining, False), partial(peer_protonet, False)
 
 
 def peer_maml() -> Work:

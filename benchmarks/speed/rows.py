@@ -26,6 +26,13 @@ ROWS = {
     "head": Row(
         "ProtoNet head, 512 features", "episodes", 10, "heads.protonet", "heads.peer_protonet"
     ),
+    "variable": Row(
+        "Cosine centroid, 2 to 20 ways, 1 to 20 shots",
+        "episodes",
+        5,
+        "heads.variable",
+        "heads.peer_variable",
+    ),
     "tim": Row("TIM head, 50 steps", "episodes", 20, "heads.tim", "heads.peer_tim"),
     "finetune": Row(
         "Fine-tuning, 200 steps", "episodes", 20, "heads.finetune", "heads.peer_finetune"
@@ -64,8 +71,24 @@ ROWS = {
         "races.pretraining",
         "races.peer_pretraining",
     ),
+    "race-pretraining-bare": Row(
+        "The same",
+        None,
+        5,
+        "races.pretraining",
+        "races.bare_pretraining",
+        "EasyFSL, without augmentation",
+    ),
     "race-protonet": Row(
         "Train ProtoNet to 58%, CIFAR-FS, 5-shot", None, 5, "races.protonet", "races.peer_protonet"
+    ),
+    "race-protonet-bare": Row(
+        "The same",
+        None,
+        5,
+        "races.protonet",
+        "races.bare_protonet",
+        "EasyFSL, without augmentation",
     ),
     "race-maml": Row(
         "Train MAML to 90%, Omniglot, 1-shot",

@@ -31,7 +31,9 @@ class PretrainingOptions(Options):
     halve_every: int | None = Field(
         None, gt=0, description="Steps between halvings of the rate; none: warm up, then fall to 0"
     )
-    weight_decay: float = Field(1e-3, ge=0, description="The L2 penalty on the weights outside Muon")
+    weight_decay: float = Field(
+        1e-3, ge=0, description="The L2 penalty on the weights outside Muon"
+    )
     smoothing: float = Field(0.1, ge=0, lt=1, description="Label smoothing")
     augment: float = Field(1.0, ge=0, description="The strength of augmentation; 1 is moderate")
     halved: float = Field(
