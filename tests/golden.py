@@ -68,7 +68,7 @@ def trained(method, pretraining=None, plugin=None, **changes):
         fitter.fit()
     benchmark = fitter.benchmark
     inputs = fitter.embedder.fresh(benchmark.scored, benchmark.episodes)
-    logits = logits_of(fitter.method, make_task(inputs, benchmark.episodes))
+    logits = logits_of(fitter.method, make_task(inputs, benchmark.episodes.first))
     return {"losses": losses, "probs": summary(logits.softmax(2))}
 
 

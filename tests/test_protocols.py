@@ -316,3 +316,23 @@ def test_large_tasks_give_what_small_ones_give(monkeypatch):
     torch.testing.assert_close(
         [each.classify(task) for each in methods], plain, rtol=1e-3, atol=1e-3
     )
+
+
+def test_a_suite_shows_its_own_runs_and_no_others(photos, target):
+    file = write_coop("lists", {f"t{name}": name for name in "abcdef"})
+    twin = write_folders("twin/target", make_classes([f"o{name}" for name in "abcde"], 4, seed=2))
+    common = "methods = 'centroid'\nbackbone = 'pixels'\nplugins = 'frozen.py'\n"
+        "queries = 2\nepisodes = 2"
+    crossed = f"datasets = '{photos}'\nways = [5, 'all']\nprotocol.test_on = "
+    suites = [
+        f"datasets = '{target}'",
+        f"datasets = {{ name = '{target}', split = 'auto' }}",
+        f"datasets = {{ name = '{target}', split = '{file}' }}\nways = [5, 'all']",
+        f"{crossed}'{target}'",
+        f"{crossed}'./{twin}'",
+        f"{crossed}'{target}'\nprotocol.test_split = '{file}'",
+    ]
+    files = [write(f"{at}.toml", f"{common}\n{text}") for at, text in enumerate(suites)]
+    ids = [{outcome.record.id for outcome in fslbench.sweep(each)} for each in files]
+    tables = [json.loads(fslbench.table(suite=each, format="json")) for each in files]
+    assert [{run for cell in cells for run in cell["runs"]} for cells in tables] == ids

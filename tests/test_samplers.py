@@ -159,3 +159,18 @@ def test_a_stated_split_that_cuts_a_group_is_refused():
 def test_all_way_intervals_cover_the_truth(setting):
     of_score, of_difference = coverage.all_way_coverage(*setting, trials=100)
     assert min(of_score, of_difference) >= 0.9
+
+
+def test_validation_images_come_from_other_groups_than_the_support():
+    groups = 1 + np.arange(72) // 6
+    part = make_part([36, 36], groups, np.resize([1] * 24 + [3] * 12, 72))
+    for each in drawn(part, 20, ways="all", shots=8, on="val"):
+        assert not set(groups[each.support[0]]) & set(groups[each.query[0]])
+    part = make_part([36, 36], groups, np.resize([1] * 20 + [2] * 4 + [3] * 12, 72))
+    with pytest.raises(fslbench.UserError, match="both in val and outside it"):
+        drawn(part, 1, ways="all")
+
+
+def test_meta_dataset_leaves_whole_groups_for_the_queries():
+    episodes = drawn(make_part([24] * 5, 1 + np.arange(120) // 4), 30, **META)
+    assert {each.query.shape[1] for each in episodes} == {50}

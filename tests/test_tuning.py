@@ -184,3 +184,20 @@ def test_every_shipped_method_has_a_space_of_valid_values():
         method = registry.get("method", name)
         assert space_of(method, {}).keys() <= options_class(method).model_fields.keys()
         assert space_of(method, {})
+
+
+def test_other_searches_leave_a_suites_table_alone(noisy, photos):
+    text = f"datasets = '{photos}'\nmethods = 'mine'\nqueries = 3\nepisodes = 20\n"
+    text += "trials = 2\nseeds = [0, 1]"
+    plugins, suite = noisy["plugins"], write("a.toml", text)
+    fslbench.sweep(suite, plugins=plugins)
+    before = fslbench.table(suite=suite, columns=["noise"])
+    for other in ({"seed": 1}, {"options": {"steps": 2}}):
+        fslbench.tune("mine", photos, trials=2, queries=3, episodes=20, plugins=plugins, **other)
+    assert fslbench.table(suite=suite, columns=["noise"]) == before
+
+
+def test_a_test_run_that_would_be_refused_is_refused_before_its_trials(noisy, photos, tried):
+    with pytest.raises(fslbench.UserError, match="also training or validation"):
+        fslbench.tune("mine", photos, **noisy | {"protocol": {"test_on": str(photos)}})
+    assert not tried

@@ -14,9 +14,10 @@ from fslbench.data.parts import Part
 from fslbench.data.picking import check_groups
 from fslbench.data.samplers.base import Sampler
 from fslbench.plugin.registry import Registry
+from fslbench.specs.location import Location
 from fslbench.specs.request import Protocol, Request
 from fslbench.specs.sizes import ALL
-from fslbench.specs.spec import AUTOMATIC
+from fslbench.specs.spec import AUTOMATIC, UNDIVIDED, Origin
 from fslbench.support.console import say
 from fslbench.support.errors import UserError, blaming, counted
 from fslbench.support.fingerprint import digest
@@ -49,7 +50,8 @@ class Benchmark:
         self.data = load(dataset, request.source, request.split, self.preprocessing)
         small = len(self.data.store.classes) < FEWEST_CLASSES_TO_DIVIDE
         frozen = backbone and backbone.frozen and not self.data.store.holds_features
-        if not (other or request.split) and (request.ways == ALL or (frozen and small)):
+        self._undivided = bool(not other and (request.ways == ALL or (frozen and small)))
+        if self._undivided and not request.split:
             self.data = self.data.undivided_unless_stated()
         self.target = (
             self._target(load(other, protocol.test_source, protocol.test_split, self.preprocessing))
@@ -122,6 +124,14 @@ class Benchmark:
             "test_split": self.split_of(self.target),
         }
 
+    def origin_of(self, data: Data) -> Origin:
+        path = getattr(data.dataset, "path", None) if data.dataset.own else None
+        return Origin(
+            split_names=data.split_names,
+            default_split=data.has_default_split(self._undivided or data is not self.data),
+            location=Location.of(path) if path else None,
+        )
+
     def split_of(self, data: Data) -> str:
         """The name of what divides it: its images under this protocol, or else its classes."""
         by_image = self.request.ways == ALL and data is self.target
@@ -151,6 +161,11 @@ class Benchmark:
         request, target = self.request, self.target
         # All-way runs are validated on other images of the same classes.
         part = target.parts["test" if request.ways == ALL else request.on]
+        if not len(part) and target.split.name == UNDIVIDED:
+            raise UserError(
+                f"Every class of {target.dataset.name} is a test class here, so there are no "
+                "validation classes. --ways all validates on images, and --split divides classes."
+            )
         copies = sum(map(len, target.store.rows_by_class.values()))
         if copies := copies - sum(map(len, target.rows_by_class.values())):
             say(f"Left out {counted(copies, 'near-duplicate')}. `fslbench data` lists them.")

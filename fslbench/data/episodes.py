@@ -155,8 +155,24 @@ def influence_of(
         for episode, position in map(episodes.places, ("query", "support"))
     )
     if inflation is None:
-        return Influence.of(right, query, support, part.counts)
+        if part.groups is not None:  # A group is in a support or not, however many images it gives.
+            once = np.unique(support.episodes * len(part) + support.images, return_index=True)[1]
+            support = Role(*(each[once] for each in support))
+        return Influence.of(_without_sizes(right, episodes), query, support, part.counts)
     return Influence.of(right * inflation**0.5, query, None, part.counts)
+
+
+def _without_sizes(right: np.ndarray, episodes: EpisodeSet) -> np.ndarray:
+    """Less the trend with ways and shots, which is no image's doing and would drown their share."""
+    if len(episodes.alike) == 1:
+        return right
+    sizes = [(1, each.ways, max(1, each.support.shape[1])) for _, each in episodes.alike]
+    terms = np.log(sizes) + (1, 0, 0)
+    queries = np.array([each.query.size for _, each in episodes.alike])
+    means = np.add.reduceat(right.astype(float), queries.cumsum() - queries) / queries
+    weights = np.sqrt([len(numbers) for numbers, _ in episodes.alike])
+    fit = np.linalg.lstsq(terms * weights[:, None], means * weights, rcond=None)[0]
+    return np.asarray(right - (terms @ fit).repeat(queries))
 
 
 def stream(*purpose: object) -> np.random.Generator:

@@ -22,7 +22,7 @@ class ImageLists(NamedTuple):
 
     @property
     def has_val(self) -> bool:
-        return any(map(len, self.val))
+        return all(map(len, self.val))
 
 
 def image_lists(part: Part) -> ImageLists | None:
@@ -46,12 +46,13 @@ def _stated(part: Part) -> np.ndarray | None:
     sides = np.maximum(latest[copies[part.rows]], TRAIN)
     if not (stated == TEST).any():  # As in ImageNet, whose `val` is what papers score.
         sides[sides == VAL] = TEST
-    if part.groups is not None:
-        scored = np.isin(part.groups, part.groups[sides == TEST])
-        if len(crossing := np.flatnonzero(scored & (sides != TEST))):
+    for side, name in {TEST: "test", VAL: "val"}.items() if part.groups is not None else ():
+        groups = np.asarray(part.groups)
+        scored = np.isin(groups, groups[sides == side])
+        if len(crossing := np.flatnonzero(scored & (sides != side))):
             files = listed((store.files[row] for row in part.rows[crossing[:3]]), 3)
             raise UserError(
-                f"The split has {counted(len(set(part.groups[crossing])), 'group')} both in test "
+                f"The split has {counted(len(set(groups[crossing])), 'group')} both in {name} "
                 f"and outside it, such as that of {files}. Split by group, or drop the split. "
                 + WITHOUT_GROUPS
             )

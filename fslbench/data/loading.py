@@ -43,12 +43,12 @@ class Data:
     store: Store
     split: Split
     partial: bool
-    by_default: bool = False  # whether the harness chose the split
+    stated: bool = True  # whether the dataset has a split of its classes
 
     def undivided_unless_stated(self) -> "Data":
         if self.split.name != AUTOMATIC:
             return self
-        return replace(self, split=undivided(self.store.classes), by_default=True)
+        return replace(self, split=undivided(self.store.classes))
 
     @property
     def image_split(self) -> str | None:
@@ -83,10 +83,20 @@ class Data:
             self.dataset.prompt,
         )
 
+    def has_default_split(self, undivided: bool) -> bool:
+        """`undivided` is whether the protocol scores all classes, unless a split is stated."""
+        dataset = self.dataset
+        whole = dataset.image_split or (undivided and not self.stated)
+        usual = [UNDIVIDED] if whole else [*dataset.splits][:1] or [AUTOMATIC, GIVEN]
+        return not dataset.split_file and self.split.name in usual
+
     @property
-    def has_default_split(self) -> bool:
-        usual = [*self.dataset.splits][:1] or [AUTOMATIC, GIVEN]
-        return not self.dataset.split_file and (self.by_default or self.split.name in usual)
+    def split_names(self) -> list[str]:
+        """All that a user may have called its split."""
+        if file := self.dataset.split_file:
+            return [file.name]
+        both = self.split.name == UNDIVIDED and self.image_split
+        return [self.split.name, both] if both else [self.split.name]
 
     @property
     def fingerprint(self) -> str:
@@ -184,7 +194,14 @@ def _load(
     elif source and dataset.complete_size == images:
         with replacing(_remembered(dataset)) as draft:
             draft.write_bytes(bytes(source))
-    return Data(dataset, store, chosen, partial, by_image)
+    return Data(dataset, store, chosen, partial, bool(dataset.splits) or _states_classes(store))
+
+
+def _states_classes(store: Store) -> bool:
+    sets = [set(labels) for part, labels in store.parts.items() if part]
+    return bool(sets) and (
+        store.parts.keys() == {"test"} or max(map(len, sets)) < len(store.classes)
+    )
 
 
 def chosen_split(dataset: Dataset, split: str | Path | None) -> Split | None:

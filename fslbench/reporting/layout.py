@@ -171,9 +171,10 @@ class Table:
 
     def _option(self, row: Row, key: str) -> str:
         """Where a recipe or a search chose it for each column, every column's value."""
-        runs = [run for column in self.grid.columns for run in row.cells.get(column, ())]
-        values = [known[key] for run in runs if key in (known := settings_of(run))]
-        return " / ".join(text for text, _ in groupby(map(_shown, values)))
+        cells = [map(settings_of, row.cells[c]) for c in self.grid.columns if c in row.cells]
+        # Seeds that were tuned one by one may differ too.
+        texts = [" or ".join({_shown(s[key]): 1 for s in cell if key in s}) for cell in cells]
+        return " / ".join(texts) if len(set(texts)) > 1 else texts[0]
 
     def _strips(self, column: Column) -> list[Strip]:
         scores = {score.row: score for score in self.scores[column]}

@@ -172,7 +172,8 @@ def _ran_other_code(run: Record, latest: Record) -> bool:
 
 def _row_key(record: Record, differences: Mapping[str, Any]) -> tuple[Any, ...]:
     protocol = {k: v for k, v in record.protocol.items() if k not in COLUMN_PROTOCOL}
-    values = {**record.untuned(record.overrides), **protocol, **differences}
+    fixed = {key: record.options.get(key) for key in record.tuning.fixed} if record.tuning else {}
+    values = {**record.untuned(record.overrides), **fixed, **protocol, **differences}
     changes = {key: spelled({key: value}) for key, value in values.items()}
     narrowed = record.tuning.narrowed if record.tuning else {}
     changes |= {key: spelled_space({key: each}) for key, each in narrowed.items()}

@@ -75,6 +75,14 @@ class TrialJob:
         return digest(planned_id, self.bars)
 
 
+@dataclass(frozen=True)
+class CheckJob(RunJob):
+    """A run that is only planned, so that what would refuse it shows before its tuning."""
+
+    def stored(self, store: ResultStore, planned: "Planned") -> Any:
+        return True
+
+
 Job = RunJob | TrialJob
 
 

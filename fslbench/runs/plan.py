@@ -6,14 +6,12 @@ from typing import Any
 
 from fslbench.backbones.base import Precomputed
 from fslbench.data.benchmark import Benchmark
-from fslbench.data.dataset import OwnFiles
 from fslbench.methods.blueprint import Blueprint
 from fslbench.methods.feature_method import FeatureMethod
 from fslbench.methods.options import Context, Options, Setting, as_recorded
 from fslbench.methods.pretraining import PretrainingOptions
 from fslbench.plugin.registry import Registry
 from fslbench.runs import choices
-from fslbench.specs.location import Location
 from fslbench.specs.request import Request
 from fslbench.specs.sizes import ALL
 from fslbench.specs.spec import AS_REQUESTED, Spec
@@ -83,7 +81,8 @@ class Plan:
             outside_data=data.store.holds_features or getattr(self.backbone, "outside_data", False),
             dataset=data.dataset.name,
             split=benchmark.split_of(data),
-            default_split=data.has_default_split,
+            **dict(benchmark.origin_of(data)),
+            target=None if target is data else benchmark.origin_of(target),
             default_episodes=benchmark.count == benchmark.sampler.usual_count,
             classes=len(benchmark.scored.classes),
             grouped=benchmark.scored.groups is not None,
@@ -92,7 +91,6 @@ class Plan:
             if self.method.uses_names
             else None,
             own_data=target.dataset.own,
-            location=Location.of(data.dataset.path) if isinstance(data.dataset, OwnFiles) else None,
             source_size=source_size,
             pixel_range=target.store.pixel_range,
             enlarged=source_size is not None and source_size < largest,

@@ -70,20 +70,32 @@ AS_REQUESTED = tuple(
 )
 
 
-class Spec(Settings):
+class Origin(BaseModel):
+    """How a request may have named a dataset and its split."""
+
+    split_names: list[str] = []
+    default_split: bool = True
+    location: Location | None = None  # of a user's own files
+
+    def has_split(self, asked: str | Path | None, recorded: str) -> bool:
+        if not asked:
+            return self.default_split
+        return bool({Path(asked).stem, Path(asked).name} & {*(self.split_names or [recorded])})
+
+
+class Spec(Origin, Settings):
     """The settings, which of them the user left to the defaults, and what is known of the data."""
 
     display_name: str | None = None  # the method's, for tables
     overrides: dict[str, Any] = {}  # the options that differ from the recipe
     default_episodes: bool | None = None
-    default_split: bool = True
     default_backbone: bool = True
     default_pretraining: bool = True
     classes: int | None = None  # that were scored
     grouped: bool = False  # whether episodes keep groups of images on one side
     cross_validated: bool = False
     own_data: bool = False  # whether the scored images are a user's, and no named dataset's
-    location: Location | None = None  # of a user's own files
+    target: Origin | None = None  # of the dataset of `test_on`
     source_size: int | None = None  # the median short side of the copy's scored images, in pixels
     pixel_range: tuple[float, float] | None = None  # black and white, in images past 8 bits
     enlarged: bool = False  # whether `source_size` is below the image size and the dataset's own
@@ -104,31 +116,48 @@ class Spec(Settings):
 
     def answers(self, request: Request) -> bool:
         """Whether this is the run that a request asks for, as far as that shows without data."""
-        split = Path(request.split or "")
         backbone, pretraining = request.backbone, request.pretraining
         return (
             all(getattr(self, name) == getattr(request, name) for name in AS_REQUESTED)
             and self.dataset in (request.dataset, name_of_dataset(request.dataset))
-            and (self.split in (split.stem, split.name) if request.split else self.default_split)
+            and self.has_split(request.split, self.split)
             and (self.backbone == backbone if backbone else self.default_backbone)
             and (self.pretraining == pretraining if pretraining else self.default_pretraining)
             and self._has_protocol_of(request)
-            and self.budget == (request.tuning and request.tuning.budget)
+            and self._has_tuning_of(request)
             and self.untuned(self.overrides).keys() <= request.options.keys()
             and self.untuned(request.options) == request.options
             and all(equal(self.options.get(key), value) for key, value in request.options.items())
         )
 
+    def _has_tuning_of(self, request: Request) -> bool:
+        ours, asked = self.tuning, request.tuning
+        if ours is None or asked is None:
+            return ours is asked
+        alike = (ours.budget, ours.seed) == (asked.budget, asked.seed)
+        return alike and request.options.keys() >= set(ours.fixed)
+
     def _has_protocol_of(self, request: Request) -> bool:
-        protocol = request.protocol
-        if request.on == "val" and "test_on" not in self.protocol:  # The source's classes stood in.
-            protocol = protocol.model_copy(update={"test_on": None, "test_split": None})
-        asked = protocol.model_dump(exclude_defaults=True, exclude={"test_source", "image_size"})
-        used = {key: value for key, value in self.protocol.items() if key != "image_size"}
-        if protocol.test_on:
-            asked["test_on"] = name_of_dataset(protocol.test_on)
-            if not protocol.test_split and used.get("test_split") == AUTOMATIC:
-                return False
-            asked["test_split"] = Path(protocol.test_split or used.get("test_split", "")).stem
+        protocol, apart = request.protocol, {"image_size", "test_on", "test_split", "test_source"}
+        asked = protocol.model_dump(exclude_defaults=True, exclude=apart)
+        used = {key: value for key, value in self.protocol.items() if key not in apart}
         sizes = (self.image_size, self.protocol.get("image_size", "usual"))
-        return asked == used and (protocol.image_size or "usual") in sizes
+        return (
+            asked == used
+            and (protocol.image_size or "usual") in sizes
+            and self._has_target_of(request)
+        )
+
+    def _has_target_of(self, request: Request) -> bool:
+        wanted, name = request.protocol.test_on, self.protocol.get("test_on")
+        if not (wanted and name):
+            # The source's validation classes stand in for a target that has none.
+            return not name and (not wanted or request.on == "val")
+        split = self.protocol.get("test_split", "")
+        target = self.target or Origin(default_split=split != AUTOMATIC)
+        here, there = Location.of(wanted), target.location
+        return (
+            name in (wanted, name_of_dataset(wanted))
+            and (there is None or here.id == there.id or here.path == there.path)
+            and target.has_split(request.protocol.test_split, split)
+        )

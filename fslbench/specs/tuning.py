@@ -40,6 +40,7 @@ class Tuning(BaseModel):
     trials: int = Field(default=USUAL_TRIALS, ge=1, le=MOST_TRIALS)
     narrowed: Space = {}  # what a suite changed in the method's own space
     space: Space = {}
+    fixed: list[str] = []  # options of the space that the user set
     seed: int = 0  # of the search, and of the trials' trainings
     best: dict[str, Any] = {}
     val_accuracy: float | None = None  # of the best trial

@@ -13,7 +13,8 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictInt
 from fslbench.results.places import USUAL_EPISODES
 from fslbench.results.record import Record
 from fslbench.results.selectors import of_dataset
-from fslbench.specs.request import Recipe, Request, make_request
+from fslbench.specs.request import SET_BY_SAMPLERS, Recipe, Request, make_request
+from fslbench.specs.sizes import ALL, Size
 from fslbench.specs.spec import AS_REQUESTED
 from fslbench.specs.tuning import Between, Tuning
 from fslbench.specs.values import spelled
@@ -174,7 +175,7 @@ def _requests(file: _File, folder: Path) -> Iterator[tuple[Request, Place]]:
             *networks, *axes[:3], _combinations(options), _combinations(protocol)
         ):
             request = make_request(
-                **file.model_dump(include={"queries", "episodes", "recipe", "on"}),
+                **file.model_dump(include={"episodes", "recipe", "on"}),
                 method=method.name,
                 label=method.label,
                 backbone=None if backbone == DEFAULT else backbone,
@@ -184,13 +185,18 @@ def _requests(file: _File, folder: Path) -> Iterator[tuple[Request, Place]]:
                 source=nearby(dataset.source),
                 split=nearby(dataset.split),
                 seed=seed,
-                ways=ways,
-                shots=shots,
+                **_sizes(ways, shots, file.queries, changed),
                 options=chosen,
                 protocol=changed,
                 plugins=[nearby(plugin) for plugin in file.plugins],
             )
             yield request, Place(number, method.group)
+
+
+def _sizes(ways: Any, shots: Any, queries: int, protocol: Any) -> dict[str, Size]:
+    """A file's sizes are not meant for the samplers that set their own."""
+    sampler = "all-way" if str(ways).lower() == ALL else str(protocol.get("sampler"))
+    return {"ways": ways, "shots": shots, "queries": queries} | SET_BY_SAMPLERS.get(sampler, {})
 
 
 def _tuning(file: _File, method: _Method) -> Tuning | None:
@@ -203,7 +209,7 @@ def _tuning(file: _File, method: _Method) -> Tuning | None:
         key: validated(Between, values, f"'{key}' key") if isinstance(values, dict) else values
         for key, values in method.search.items()
     }
-    given = {"trials": trials, "narrowed": narrowed}
+    given = {"trials": trials, "narrowed": narrowed, "seed": file.seeds[0]}
     return validated(Tuning, given, "key") if trials else None
 
 

@@ -3,7 +3,7 @@
 import re
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 from typing import Protocol
@@ -48,26 +48,16 @@ def progress(title: str, total: int | None, done: int = 0) -> Iterator[Advance]:
         *columns, console=console, transient=True, disable=not live, redirect_stdout=False
     ) as bar:
         task = bar.add_task(printable(title), total=total, completed=done, note="")
-        log = _occasionally(say)
+        last = time.monotonic()
 
         def advance(amount: int, note: str = "") -> None:
+            nonlocal last
             bar.update(task, advance=amount, note=note)
-            if not live:
+            if not live and time.monotonic() - last >= SECONDS_BETWEEN_LOG_LINES:
+                last = time.monotonic()
                 state = bar.tasks[0]
                 left = timedelta(seconds=state.time_remaining or 0)
                 share = f"{state.percentage:.0f}%, {left} left" if total else state.completed
-                log(f"{title}: {share} {note}".rstrip())
+                say(f"{title}: {share} {note}".rstrip())
 
         yield advance
-
-
-def _occasionally(write: Callable[[str], None]) -> Callable[[str], None]:
-    last = time.monotonic()
-
-    def log(line: str) -> None:
-        nonlocal last
-        if time.monotonic() - last >= SECONDS_BETWEEN_LOG_LINES:
-            last = time.monotonic()
-            write(line)
-
-    return log

@@ -28,6 +28,7 @@ class Study:
         self._request, self._asked_for = request, request.tuning
         self._space = space_of(method, request.tuning.narrowed, request.options)
         self._distributions = {key: _distribution(method, key, self._space) for key in self._space}
+        self._fixed = sorted(space_of(method, {}).keys() & request.options.keys())
         self._name = method.name
         self._search = _new_search(request.seed)
         self._open: list[tuple[Any, dict[str, Any]]] = []
@@ -39,6 +40,9 @@ class Study:
     def error(self) -> str | None:
         """Why the defaults failed, which ends the search."""
         return next((result for _, result in self._ended[:1] if isinstance(result, str)), None)
+
+    def refuse(self, reason: str) -> None:
+        self._ended = [({}, reason)]
 
     def ask(self) -> list[TrialJob]:
         """The next round, or nothing at the end. The very first trial is the method's defaults."""
@@ -72,6 +76,7 @@ class Study:
             warn(f"{counted(len(failures), 'trial')} of {name} failed. The first: {failures[0]}")
         found = {
             "space": self._space,
+            "fixed": self._fixed,
             "seed": self._request.seed,
             "best": {key: best.options[key] for key in self._space},
             "val_accuracy": best.accuracy,

@@ -10,10 +10,10 @@ from fslbench.plugin.registry import Registry
 from fslbench.results.record import Record
 from fslbench.results.store import ResultStore
 from fslbench.runs.choices import find_method
-from fslbench.runs.jobs import Job, RunJob
+from fslbench.runs.jobs import CheckJob, Job, RunJob
 from fslbench.specs.request import Request
 from fslbench.support.console import progress
-from fslbench.support.errors import Reason, UserError
+from fslbench.support.errors import UserError
 from fslbench.sweeps.local import Finished, Here, Processes
 from fslbench.sweeps.study import Study
 
@@ -63,15 +63,18 @@ def work_through(
     again: bool = False,
 ) -> Iterator[tuple[int, Record | str]]:
     """Each request's index with its record or its error, as they finish."""
-    searched = {study: each.tuning for study, each in zip(studies, requests, strict=True) if study}
+    searched = {study: each for study, each in zip(studies, requests, strict=True) if study}
     if searched:
-        _search(list(searched), sum(each.trials for each in searched.values() if each), workers)
+        for index, result in workers.run([CheckJob(each) for each in searched.values()]):
+            if isinstance(result, str):
+                list(searched)[index].refuse(result)
+        trials = sum(each.tuning.trials for each in searched.values() if each.tuning)
+        _search(list(searched), trials, workers)
     outcomes = {study: study.outcome for study in searched if not study.error}
     jobs: dict[int, Job] = {}
     for index, (request, study) in enumerate(zip(requests, studies, strict=True)):
         if study and study.error:
-            skipped = isinstance(study.error, Reason)
-            yield index, study.error if skipped else f"On validation classes: {study.error}"
+            yield index, study.error
             continue
         if study:
             tuned = {"tuning": outcomes[study], "options": request.options | outcomes[study].best}

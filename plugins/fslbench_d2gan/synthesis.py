@@ -7,6 +7,8 @@ from torch import Tensor
 import fslbench
 from fslbench_heads.logreg import LogisticRegression, SoftmaxOptions
 
+ROWS_AT_ONCE = 4096
+
 
 class SynthesisOptions(SoftmaxOptions):
     fakes: int = Field(300, ge=0, le=100_000, description="Synthetic features for each class")
@@ -30,8 +32,11 @@ class Synthesis(LogisticRegression):
             return super().classify(task)
         classes = torch.arange(task.ways, device=task.labels.device).repeat_interleave(fakes)
         support = torch.cat([task.support, self.synthesise(task, fakes).flatten(1, 2)], dim=1)
+        for piece in support.split(ROWS_AT_ONCE, dim=1):  # In place: 1,000 ways make 0.6 GB.
+            piece.copy_(self.normalised(piece))
         labels = torch.cat([task.labels, classes.expand(len(support), -1)], dim=1)
-        return super().classify(fslbench.Task(support, labels, task.query, task.ways))
+        query = self.normalised(task.query)
+        return self.fit_and_answer(fslbench.Task(support, labels, query, task.ways))
 
     @property
     def needs_base(self) -> bool:

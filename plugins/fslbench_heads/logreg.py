@@ -31,6 +31,8 @@ class LogisticRegression(NormalisedMethod):
     search_space = {"penalty": fslbench.Between(1e-3, 1, log=True)}
 
     def classify(self, task: fslbench.Task) -> Tensor:
-        task = task.map(self.normalised)
+        return self.fit_and_answer(task.map(self.normalised))
+
+    def fit_and_answer(self, task: fslbench.Task) -> Tensor:
         weights, bias = fit_softmax(task, self.options.penalty)
         return torch.baddbmm(bias, weights, task.query.mT).mT

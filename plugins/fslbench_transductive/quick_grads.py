@@ -13,14 +13,19 @@ def tim_grad(task: fslbench.Task, options: Any) -> Grad:
     support_grad = cross_entropy_grad(task)
 
     def logits_grad(logits: Tensor) -> Tensor:
+        """In place, as the logits of 1,000 ways may take 0.3 GB."""
         support, query = logits.tensor_split([task.support.shape[1]], dim=2)
         log_probs = query.log_softmax(1)
         probs = log_probs.exp()
         log_marginal = probs.mean(2, keepdim=True).clamp_min(1e-30).log()
         # The gradient in the probabilities, up to a constant that the softmax ignores.
-        grads = options.balance_weight * log_marginal - options.confidence_weight * log_probs
-        query_grad = probs * (grads - (probs * grads).sum(1, keepdim=True)) / query.shape[2]
-        return torch.cat([options.support_weight * support_grad(support), query_grad], dim=2)
+        grads = log_probs.mul_(-options.confidence_weight).add_(
+            options.balance_weight * log_marginal
+        )
+        grads.mul_(probs).addcmul_(probs, grads.sum(1, keepdim=True), value=-1)
+        support.copy_(options.support_weight * support_grad(support))
+        torch.div(grads, query.shape[2], out=query)
+        return logits
 
     points = torch.cat([task.support, task.query], dim=1)
 
@@ -28,7 +33,9 @@ def tim_grad(task: fslbench.Task, options: Any) -> Grad:
         # A point's own length is the same for every class, so the softmax drops it.
         halves = torch.linalg.vector_norm(weights, dim=2, keepdim=True).square() / 2
         products = torch.bmm(points, weights.mT).mT.contiguous()
-        grads = options.temperature * logits_grad(options.temperature * (products - halves))
+        grads = logits_grad(products.sub_(halves).mul_(options.temperature)).mul_(
+            options.temperature
+        )
         return torch.bmm(grads, points).addcmul_(weights, grads.sum(2, keepdim=True), value=-1)
 
     return grad

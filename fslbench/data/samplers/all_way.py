@@ -5,12 +5,13 @@ from dataclasses import replace
 import numpy as np
 
 from fslbench.data.episodes import Episodes, EpisodeSet, Shape
-from fslbench.data.image_lists import image_lists
+from fslbench.data.image_lists import ImageLists, image_lists
 from fslbench.data.parts import Part
 from fslbench.data.picking import episode_of, pick, some
 from fslbench.data.samplers.base import Sampler
 from fslbench.specs.request import Request
 from fslbench.specs.sizes import ALL
+from fslbench.support.console import warn
 from fslbench.support.errors import UserError, counted, listed
 
 MOST_VALIDATION_SHOTS = 4
@@ -49,6 +50,9 @@ class AllWay(Sampler):
             self._shots = np.full_like(most, request.shots)
         self._check_shots(most)
         if self._lists:
+            untested = zip(part.classes, self._lists.test, strict=True)
+            if names := [f"'{name}'" for name, own in untested if not len(own)]:
+                warn(f"The test list has no image of {listed(names, 4)}.")
             self.inflation = 1  # The draws' own spread covers the support.
         elif self._shots.sum() > len(part) / 2:
             self.inflation = INFLATION
@@ -75,11 +79,11 @@ class AllWay(Sampler):
 
     def _from_lists(self, classes: np.ndarray, random: np.random.Generator) -> Episodes:
         assert self._lists is not None
-        support, validation = [], []
+        lists, support, validation = self._with_val(self._lists, random), [], []
         for label in classes:
-            train, shots = self._lists.train[label], self._shots[label]
+            train, shots = lists.train[label], self._shots[label]
             train = train[some(len(train), len(train), random)]
-            spare = self._lists.val[label] if self._lists.has_val else train[shots:]
+            spare = lists.val[label] if lists.has_val else train[shots:]
             few = min(shots or MOST_VALIDATION_SHOTS, MOST_VALIDATION_SHOTS, len(spare))
             support.append(train[:shots])
             validation.append(spare[some(len(spare), few, random)])
@@ -89,6 +93,22 @@ class AllWay(Sampler):
         episode = episode_of(self.part, classes, shown, np.concatenate(self._lists.test), random)
         # With no shots there are no labelled images at all.
         return replace(episode, validation=held[None]) if len(shown) and len(held) else episode
+
+    def _with_val(self, lists: ImageLists, random: np.random.Generator) -> ImageLists:
+        """To be scored, validation images must come from other groups than the support."""
+        groups = self.part.groups
+        if lists.has_val or groups is None or self.request.on != "val":
+            return lists
+        held = [groups[own[some(len(own), 1, random)[0]]] for own in lists.train]
+        train = [own[~np.isin(groups[own], held)] for own in lists.train]
+        val = [own[np.isin(groups[own], held)] for own in lists.train]
+        left = np.array([len(own) for own in train])
+        if (left < (1 if self.request.shots == ALL else self._shots)).any():
+            raise UserError(
+                "The train list has too few groups to set one aside for validation. Use fewer "
+                "shots, or give a val list."
+            )
+        return ImageLists(train, val, lists.test)
 
     def _fold(self, classes: np.ndarray, random: np.random.Generator) -> Episodes:
         part, shots = self.part, self._shots[classes]

@@ -39,6 +39,10 @@ class MetaDataset(Sampler):
         alphabets = [name.rpartition("/")[0] * part.rotations for name in part.rows_by_class]
         pools = [np.flatnonzero(np.array(alphabets) == each) for each in sorted(set(alphabets))]
         self._pools = [pool for pool in pools if len(pool) >= self.FEWEST_WAYS]
+        # The queries' groups may hold this many images more, which the support can't have.
+        groups = np.arange(len(part)) if part.groups is None else part.groups
+        spans = np.split(groups, part.starts[1:])
+        self._slack = np.array([np.unique(own, return_counts=True)[1].max() - 1 for own in spans])
         if not self._pools:
             raise UserError(f"Meta-Dataset's episodes need an alphabet of 5 {part.name} classes.")
 
@@ -60,7 +64,8 @@ class MetaDataset(Sampler):
         support = min(self.MOST_SUPPORT, offered)
         shares = images * 2 ** (2 * random.random(ways) - 1)  # exp(u), u from log ½ to log 2
         shots = np.floor(shares / shares.sum() * (support - ways)).astype(np.int64) + 1
-        return Sizes(classes, np.minimum(shots, spare), queries)
+        most = np.maximum(1, spare - self._slack[classes])
+        return Sizes(classes, np.minimum(shots, most), queries)
 
 
 def _between(low: int, high: int, random: np.random.Generator) -> int:
