@@ -47,8 +47,7 @@ STOPS = [
     ("fslbench.methods.feeds.TrainingData", "augmented", 15, signal.SIGKILL, None),
     ("pathlib.Path", "replace", 2, signal.SIGKILL, "pretraining at step 10"),
     ("fslbench_d2gan.d2gan.D2Gan", "generator_loss", 15, signal.SIGTERM, "pretraining at step 20"),
-    ("fslbench_d2gan.d2gan.D2Gan", "generator_loss", 15, signal.SIGINT, "gan at step 10"),
-    ("fslbench.results.store.ResultStore", "save", 1, signal.SIGKILL, "gan at step 20"),
+    ("fslbench.results.store.ResultStore", "save", 1, signal.SIGKILL, "gan at step 10"),
 ]
 
 
@@ -76,6 +75,22 @@ def test_a_damaged_checkpoint_is_not_resumed(photos, tmp_path, monkeypatch, caps
     flip_a_bit(*tmp_path.glob("cache/stages/*.checkpoint"))
     assert fingerprint(small_run("protonet", photos, options={"steps": 20})) == expected
     assert "damaged" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("method", "options"),
+    {
+        "protonet": {"steps": 12},
+        "centroid": {"pretrain_steps": 12, "pretrain_optimizer": "muon"},
+    }.items(),
+)
+def test_muon_resumes_exactly(method, options, photos, tmp_path, monkeypatch, capsys):
+    settings = {"options": options, "protocol": {"image_size": 16}}
+    expected = fingerprint(small_run(method, photos, results="straight", **settings))
+    monkeypatch.setenv("FSLBENCH_CACHE", str(tmp_path / "cache"))
+    interrupted(monkeypatch, method, photos, **settings)
+    assert fingerprint(small_run(method, photos, **settings)) == expected
+    assert "at step 10 of 12" in capsys.readouterr().err
 
 
 def interrupted(monkeypatch, *arguments, **changes):

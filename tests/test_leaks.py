@@ -90,11 +90,13 @@ def test_the_parts_of_one_dataset_are_compared_too():
         pixel_run("own")
 
 
-def test_a_true_namesake_is_named_and_recorded():
+def test_a_true_namesake_is_named_and_recorded(
+    capsys,
+):
     assert cross_run("forest", "Forest", namesakes="forest").protocol["namesakes"] == "forest"
     assert "namesakes=forest" in fslbench.table()
-    with pytest.raises(UserError, match="namesake 'frost' is not among"):
-        cross_run("forest", "Forest", namesakes="forest, frost")
+    cross_run("forest", "Forest", namesakes="forest, frost")  # It may be another target's.
+    assert "namesake 'frost' is not among" in capsys.readouterr().err
     write_folders("other", {"Forest": make_classes(["forest"], images=4)["forest"]})
     with pytest.raises(UserError, match="images of these test classes are also training"):
         pixel_run("own", protocol={"image_size": 16, "test_on": "other", "namesakes": "forest"})

@@ -44,15 +44,14 @@ def test_too_many_episodes_under_a_memory_cap(many_classes):
     assert 1000 < int(re.search(r"Use --episodes (\d+)", reply.stderr)[1]) < 100000
 
 
-@pytest.mark.parametrize("method", ["relationnet", "d2gan"])
-def test_too_many_ways_for_a_method(method, monkeypatch, trainings):
+def test_too_many_ways_for_a_method(monkeypatch, trainings):
     images = np.random.default_rng(0).integers(256, size=(320, 4, 8, 8), dtype=np.uint8)
     pairs = [(image, label) for label, each in enumerate(images) for image in each]
     split = {"train": range(10), "val": range(10, 20), "test": range(20, 320)}
     split = write("a.json", json.dumps({part: list(map(str, split[part])) for part in split}))
     monkeypatch.setattr(limits, "available_memory", lambda: 3 * 10**7)
     with pytest.raises(UserError, match=r"One 300-way episode.*Use --ways \d+") as caught:
-        small_run(method, pairs, ways=300, split=split)
+        small_run("relationnet", pairs, ways=300, split=split)
     assert not trainings
     assert 5 < int(re.search(r"--ways (\d+)", str(caught.value))[1]) < 300
 

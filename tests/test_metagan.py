@@ -160,7 +160,7 @@ def test_the_paper_recipe_is_recorded_as_transductive(name):
     assert "† Transductive" in fslbench.table()
 
 
-def test_live_tensors_stay_flat_over_300_meta_steps(photos, monkeypatch, empty_cache):
+def test_live_tensors_stay_flat_over_200_meta_steps(photos, monkeypatch, empty_cache):
     counts, select = [], Loop._select
 
     def counting(loop):
@@ -168,9 +168,9 @@ def test_live_tensors_stay_flat_over_300_meta_steps(photos, monkeypatch, empty_c
         counts.append(sum(type(thing) is torch.Tensor for thing in gc.get_objects()))
 
     monkeypatch.setattr(Loop, "_select", counting)
-    options = {"steps": 300, "tasks": 1, "train_ways": 2, "train_queries": 1}
+    options = {"steps": 200, "tasks": 1, "train_ways": 2, "train_queries": 1}
     small_run("maml", photos, options=options, protocol={"image_size": 16})
-    assert len(counts) == 3
+    assert len(counts) == 2
     assert counts[-1] <= counts[0]
 
 

@@ -68,10 +68,11 @@ def test_tables_fit_a_two_column_paper():
 
 
 @needs("pdflatex")
-def test_the_tutorial_ends_in_a_paper(cli):
+def test_the_tutorial_ends_in_a_paper(cli, photos):
     page = (ROOT / "docs/paper.md").read_text(encoding="utf-8")
     for name, content in re.findall(r"```\w+\n# (\w+\.\w+)\n(.*?)```", page, re.DOTALL):
-        write(name, content + "episodes = 10\n" * name.endswith(".toml"))
+        smaller = "episodes = 10\nqueries = 3\nprotocol = { image_size = 16 }\n"
+        write(name, content.replace('datasets = ["glyphs"]', f"{smaller}datasets = '{photos}'"))
     for line in re.findall(r"^fslbench (.*)$", page, re.MULTILINE):
         command, _, file = line.replace("--recipe smoke", "--recipe smoke --episodes 10").partition(
             " > "

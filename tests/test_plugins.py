@@ -95,7 +95,7 @@ def test_every_plugin_in_the_tutorial_runs(cli):
         write(name, code)
         assert any(name in command for command in commands)
     for command in commands:
-        assert cli(command).status == 0
+        assert cli(command + " --episodes 20" * command.startswith("run")).status == 0
     assert len(stored_runs()) >= 3
     assert all(record.accuracy > 25 for record in stored_runs())
 

@@ -322,7 +322,7 @@ def test_a_suite_shows_its_own_runs_and_no_others(photos, target):
     file = write_coop("lists", {f"t{name}": name for name in "abcdef"})
     twin = write_folders("twin/target", make_classes([f"o{name}" for name in "abcde"], 4, seed=2))
     common = "methods = 'centroid'\nbackbone = 'pixels'\nplugins = 'frozen.py'\n"
-        "queries = 2\nepisodes = 2"
+    common += "queries = 2\nepisodes = 2"
     crossed = f"datasets = '{photos}'\nways = [5, 'all']\nprotocol.test_on = "
     suites = [
         f"datasets = '{target}'",

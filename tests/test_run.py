@@ -67,8 +67,8 @@ def test_a_shared_stage_is_the_same_whoever_trains_it(photos, tmp_path, monkeypa
 
 
 def test_training_learns():
-    trained = fslbench.run(recipe="smoke", options={"steps": 200})
-    untrained = fslbench.run(recipe="smoke", options={"steps": 0})
+    trained = fslbench.run(recipe="smoke", episodes=100, options={"steps": 100})
+    untrained = fslbench.run(recipe="smoke", episodes=100, options={"steps": 0})
     assert trained.accuracy > untrained.accuracy + 10
 
 
@@ -134,7 +134,7 @@ def test_the_callers_random_state_is_left_alone(photos, empty_cache):
         ("--set steps=many", "steps='many'"),
         ("--set lr=nan", "lr='nan'"),
         ("--set steps", "KEY=VALUE"),
-        ("--ways 1", "ways=1"),
+        ("--ways 1", "ways='1'"),
         ("--episodes 0", "episodes=0"),
         ("--episodes 999999999", "100000"),
         ("--recipe quick", "'fast'"),

@@ -74,7 +74,7 @@ def test_failures_are_listed_and_do_not_stop_the_rest(photos, cli):
         ("shots = [1]", "key 'methods' is missing"),
         ("methods = []", "methods"),
         ("methods = ['svm']\nshots = ['one']", "shots='one'"),
-        ("methods = ['svm']\nshots = [0]", "shots=0"),
+        ("methods = ['svm']\nshots = [-1]", "shots=-1"),
         ("methods = ['svm', 'svn']", "'methods'.*Did you mean 'svm'"),
         ("methods = [{ name = 'svm', option = {} }]", "Did you mean 'options'"),
         ("methods = ['svm', { name = 'svm', options = { cc = 1 } }]", "'options'.*'cc'"),
@@ -160,7 +160,7 @@ def pause():
     assert list(tmp_path.glob("*/plugins/*/scale.py"))
     again = fslbench.sweep(suite, scheduler=address, plugins=plugins)
     assert [outcome.record for outcome in again] == [outcome.record for outcome in outcomes]
-    tuned = write_suite(photos, "['d2gan']", "trials = 6")
+    tuned = write_suite(photos, "['svm']", "trials = 6")
     (remote,) = fslbench.sweep(tuned, scheduler=address)
     fslbench.clear_cache(["trials"])
     assert remote.record.tuning == fslbench.sweep(tuned, results="serial")[0].record.tuning

@@ -83,7 +83,7 @@ class Pretraining(Method):
 
     options: PretrainingOptions
     recipes: ClassVar[Recipes] = {
-        "smoke": {"steps": 10, "batch": 32, "lr": 0.05},
+        "smoke": {"steps": 10, "batch": 32, "lr": 0.05, "optimizer": "sgd"},
         "fast": _fast,
         "paper": _paper,
     }
