@@ -134,7 +134,7 @@ class Benchmark:
 
     def split_of(self, data: Data) -> str:
         """The name of what divides it: its images under this protocol, or else its classes."""
-        by_image = self.request.ways == ALL and data is self.target
+        by_image = data.dataset.split_file or (self.request.ways == ALL and data is self.target)
         return (by_image and data.image_split) or data.split.name
 
     @property
