@@ -15,8 +15,8 @@ from fslbench.support.fingerprint import digest
 ROOT = Path(__file__).parents[1]
 EXAMPLE_PLUGIN = ROOT / "plugins/example/fslbench_example.py"
 COMMAND = [sys.executable, "-m", "fslbench"]
-SMALL = {"queries": 3, "episodes": 20, "recipe": "smoke", "protocol": {"image_size": 32}}
-SMALL_FLAGS = "--queries 3 --episodes 20 --recipe smoke --protocol image_size=32"
+SMALL = {"queries": 3, "episodes": 20, "recipe": "smoke", "protocol": {"image_size": 16}}
+SMALL_FLAGS = "--queries 3 --episodes 20 --recipe smoke --protocol image_size=16"
 
 
 def make_classes(names, images, side=16, seed=0):

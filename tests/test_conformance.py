@@ -13,8 +13,8 @@ BUILT_IN = [
     for name in REGISTRY.names("method")
     for missing in [REGISTRY.get("method", name).missing()]
 ]
-# The other heads train nothing but the pretraining that these have.
-TRAINED_TWICE = ("d2gan", "baseline++", "meta-baseline")
+# The other heads train nothing but a pretraining.
+TRAINED_TWICE = ("d2gan", "meta-baseline")
 FORGETFUL = """
     sign = -1
     def observe_base(self, features, labels):

@@ -165,7 +165,7 @@ def fslbench_backbones():
 def test_a_replaced_checkpoint_is_noticed_even_if_it_is_not_named(frozen, photos):
     write("p.py", CHECKPOINTED % frozen)
     accuracies = []
-    for weights in (torch.randn(16, 3072), torch.randn(1, 3072).repeat(16, 1)):
+    for weights in (torch.randn(16, 768), torch.randn(1, 768).repeat(16, 1)):
         torch.save(weights, "weights.pt")
         choices = {"backbone": "loaded", "plugins": ["p.py"], "options": {"pretrain_lr": 1e-6}}
         accuracies.append(small_run("centroid", photos, **choices).accuracy)
@@ -223,9 +223,7 @@ def fslbench_backbones():
 """
 
 
-@pytest.mark.parametrize(
-    "matrix", ["torch.randn(3072, 3)", "np.random.randn(3072, 3).astype('f4')"]
-)
+@pytest.mark.parametrize("matrix", ["torch.randn(768, 3)", "np.random.randn(768, 3).astype('f4')"])
 def test_features_follow_state_that_a_backbone_does_not_save(matrix, photos, tmp_path, monkeypatch):
     choices = {
         "backbone": "random",
@@ -303,7 +301,7 @@ def test_the_record_has_the_precision_that_trained_its_weights(photos, trainings
     assert (low[0], full[0], len(trainings)) == ("bfloat16", "float32", 2)
     assert low[1] != full[1]
     assert run("centroid", False) == low  # The stored record, which tells the truth.
-    assert run("logreg", True, protocol={"image_size": 32, "precision": "float32"}) == full
+    assert run("logreg", True, protocol={"image_size": 16, "precision": "float32"}) == full
     assert len(trainings) == 2
 
 

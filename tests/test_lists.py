@@ -36,7 +36,7 @@ def lay_out(image, sheet, header, row):
 
 
 def scores(dataset, split=None, **protocol):
-    record = pixel_run(dataset, split=split, protocol={"image_size": 32} | protocol)
+    record = pixel_run(dataset, split=split, protocol={"image_size": 16} | protocol)
     return record.episodes_id, record.episode_accuracies
 
 

@@ -19,7 +19,7 @@ import fslbench
 from benchmarks.reference.records import RECORDS
 from fslbench.plugin.registry import Registry
 from fslbench.results.titles import RELEASED_METHODS
-from samples import ROOT, small_run, store_record, write, write_plugin
+from samples import ROOT, SMALL_FLAGS, small_run, store_record, write, write_plugin
 
 SCORES = np.random.default_rng(0).uniform(40, 80, 600)
 
@@ -74,9 +74,9 @@ def test_the_tutorial_ends_in_a_paper(cli, photos):
         smaller = "episodes = 10\nqueries = 3\nprotocol = { image_size = 16 }\n"
         write(name, content.replace('datasets = ["glyphs"]', f"{smaller}datasets = '{photos}'"))
     for line in re.findall(r"^fslbench (.*)$", page, re.MULTILINE):
-        command, _, file = line.replace("--recipe smoke", "--recipe smoke --episodes 10").partition(
-            " > "
-        )
+        command, _, file = line.replace(
+            "--recipe smoke", f"{SMALL_FLAGS} --dataset {photos}"
+        ).partition(" > ")
         reply = cli("", *shlex.split(command))
         assert reply.status == 0, reply.err
         if file:

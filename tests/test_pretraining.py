@@ -57,15 +57,15 @@ def test_tables_show_the_pretraining_where_rows_differ_in_it(photos):
     assert r"\begin{tabular}{@{}lccc@{}}" in fslbench.table(format="latex")
     (found,) = fslbench.compare("centroid:pretraining=cosine", "centroid:pretraining=supervised")
     assert (found.first, found.second) == (
-        "centroid (image_size=32) [small, cosine, smoke]",
-        "centroid (image_size=32) [small, smoke]",
+        "centroid (image_size=16) [small, cosine, smoke]",
+        "centroid (image_size=16) [small, smoke]",
     )
 
 
 def test_a_suite_names_a_pretraining_and_finds_only_its_runs(photos):
     small_run("centroid", photos)
     common = f"datasets = '{photos}'\nrecipe = 'smoke'\nqueries = 3\nepisodes = 20\n"
-    common += "protocol = { image_size = 32 }\n"
+    common += "protocol = { image_size = 16 }\n"
     cosine = write("a.toml", common + "methods = { name = 'centroid', pretraining = 'cosine' }")
     fslbench.sweep(cosine)
     suites = {"cosine": cosine, "supervised": write("b.toml", common + "methods = 'centroid'")}

@@ -222,7 +222,7 @@ def test_validation_runs_use_other_classes_and_stay_out_of_the_table(photos):
 def test_harder_protocols_get_columns_of_their_own(photos, trainings):
     other = write_folders("other", make_classes("abcde", images=8, seed=5))
     protocols = [{}, {"imbalance": 2}, {"reuse_images": False}, {"test_on": str(other)}]
-    records = [small_run("protonet", photos, protocol={"image_size": 32} | p) for p in protocols]
+    records = [small_run("protonet", photos, protocol={"image_size": 16} | p) for p in protocols]
     assert [record.episodes for record in records] == [20, 20, 2, 20]
     assert len({record.episodes_id for record in records}) == 4
     assert trainings == ["episodes"]

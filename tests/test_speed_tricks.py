@@ -138,7 +138,7 @@ def test_a_sweep_reads_its_data_once_and_scores_as_single_runs_do(photos, monkey
     )
     suite = (
         f"datasets = '{photos}'\nmethods = ['greedy', 'd2gan']\nshots = [1, 2]\nseeds = [0, 1]\n"
-        "queries = 3\nepisodes = 20\nrecipe = 'smoke'\nprotocol = { image_size = 32 }"
+        "queries = 3\nepisodes = 20\nrecipe = 'smoke'\nprotocol = { image_size = 16 }"
     )
     last = fslbench.sweep(write("a.toml", suite), plugins=["greedy.py"])[-1].record
     assert len(opened) == 1

@@ -91,7 +91,7 @@ def test_a_class_that_was_trained_on_is_never_scored(photos, classes):
     seen = fslbench.describe(photos).classes["train"][:5]
     write_folders("other", {f"renamed {name}": classes[name] for name in seen})
     with pytest.raises(UserError, match="images of these test classes are also training"):
-        pixel_run(photos, protocol={"image_size": 32, "test_on": "other"})
+        pixel_run(photos, protocol={"image_size": 16, "test_on": "other"})
 
 
 def test_other_photos_of_a_trained_class_are_not_scored_either():

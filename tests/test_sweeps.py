@@ -19,7 +19,7 @@ from samples import make_classes, small_run, stored_runs, write, write_folders, 
 
 
 def write_suite(photos, methods, more=""):
-    common = "recipe = 'smoke'\nqueries = 3\nepisodes = 20\nprotocol = { image_size = 32 }"
+    common = "recipe = 'smoke'\nqueries = 3\nepisodes = 20\nprotocol = { image_size = 16 }"
     return write("suite.toml", f"datasets = ['{photos}']\n{common}\nmethods = {methods}\n{more}")
 
 
@@ -197,7 +197,7 @@ def test_a_cluster_pretrains_once_and_is_sent_the_users_files(photos, cluster, t
     write("mine/plugin.py", READER)
     suite = write_suite(photos, "['svm', 'mine']", "shots = [1, 2]\nplugins = 'mine/plugin.py'")
     target = f"test_on = '{other}', test_split = ['mine/split.json', 'mine/lists']"
-    write(suite, suite.read_text().replace("image_size = 32", f"image_size = 32, {target}"))
+    write(suite, suite.read_text().replace("image_size = 16", f"image_size = 16, {target}"))
 
     # The workers share this machine's disk, so the files must go once they are packed.
     def vanish(*arguments, **options):

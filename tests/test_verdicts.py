@@ -178,7 +178,7 @@ def test_folders_of_one_name_are_told_apart(classes, tmp_path, monkeypatch):
     with pytest.raises(UserError, match="Unknown dataset among the stored runs 'b/photos'"):
         fslbench.table(datasets=["b/photos"])
     second = pixel_run("b/photos")
-    common = "recipe = 'smoke'\nqueries = 3\nepisodes = 20\nprotocol = { image_size = 32 }"
+    common = "recipe = 'smoke'\nqueries = 3\nepisodes = 20\nprotocol = { image_size = 16 }"
     for folder, record in {"a": first, "b": second}.items():
         suite = write(
             f"{folder}/s.toml", f"methods = 'nearest-pixel'\ndatasets = './photos'\n{common}"
