@@ -67,7 +67,7 @@ def test_a_store_too_large_for_the_disk(monkeypatch, empty_cache):
     photos = write_folders("own", make_classes("abcde", images=4, side=32))
     monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=20_000))
     with pytest.raises(UserError, match="20 images would take.*image_size=17"):
-        pixel_run(photos)
+        pixel_run(photos, protocol={"image_size": 32})
     assert pixel_run(photos, protocol={"image_size": 17}).accuracy > 50
 
 
