@@ -30,7 +30,7 @@ def image_lists(part: Part) -> ImageLists | None:
     sides = _stated(part)
     if sides is None and (sides := _seeded(part)) is None:
         return None
-    spans = np.split(np.arange(len(part)), part.starts[1:])
+    spans = part.by_class(np.arange(len(part)))
     return ImageLists(*([own[sides[own] == side] for own in spans] for side in SHARES))
 
 
@@ -61,17 +61,16 @@ def _stated(part: Part) -> np.ndarray | None:
 
 def _seeded(part: Part) -> np.ndarray | None:
     """Images, and groups, are numbered by a hash of their pixels, so their order is random."""
-    units = np.arange(len(part)) if part.groups is None else part.groups
-    spans = np.split(units, part.starts[1:])
+    spans = part.by_class(part.units)
     if (
         part.counts.min() < FEWEST_IMAGES
         or min(len(np.unique(own)) for own in spans) < FEWEST_GROUPS
     ):
         return None
-    sides = np.zeros(units.max() + 1, np.uint8)
+    sides = np.zeros(part.units.max() + 1, np.uint8)
     for own in map(np.unique, spans):
         free = own[sides[own] == 0]  # A group may have got its side with an earlier class.
         ends = np.round(np.cumsum(list(SHARES.values())) * len(free))
         sides[free] = np.array(list(SHARES))[np.searchsorted(ends, np.arange(len(free)), "right")]
     complete = all(set(sides[own].tolist()) == set(SHARES) for own in spans)
-    return sides[units] if complete else None
+    return sides[part.units] if complete else None

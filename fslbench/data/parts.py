@@ -47,6 +47,13 @@ class Part:
     def __len__(self) -> int:
         return len(self.rows)
 
+    def positions_of(self, label: int) -> np.ndarray:
+        return np.arange(self.starts[label], self.starts[label] + self.counts[label])
+
+    def by_class(self, values: np.ndarray) -> list[np.ndarray]:
+        """Splits an array that has a value for each position."""
+        return np.split(values, self.starts[1:])
+
     @cached_property
     def identities(self) -> np.ndarray:
         """For each position, a hash of the source pixels and their turn."""
@@ -75,6 +82,11 @@ class Part:
         hashes = np.zeros(groups.max() + 1, "<u8")
         np.add.at(hashes, groups, self.identities)
         return np.asarray(hashes.argsort().argsort()[groups])
+
+    @property
+    def units(self) -> np.ndarray:
+        """What a draw keeps together: the groups, or without any, each position alone."""
+        return np.arange(len(self)) if self.groups is None else self.groups
 
     @cached_property
     def views(self) -> np.ndarray:

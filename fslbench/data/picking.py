@@ -55,7 +55,7 @@ def episode_of(
 def check_groups(part: Part) -> None:
     if part.groups is None:
         return
-    spans = zip(part.classes, np.split(part.groups, part.starts[1:]), strict=True)
+    spans = zip(part.classes, part.by_class(part.groups), strict=True)
     if single := [f"'{name}'" for name, groups in spans if len(set(groups.tolist())) < 2]:
         raise UserError(
             f"All the images of {listed(single, 4)} are in one group, so none is left to score "
@@ -72,7 +72,7 @@ def _pick_by_groups(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The support is drawn as without groups, but skips a group whose loss would starve a class."""
     assert part.groups is not None
-    own = [part.starts[label] + np.arange(part.counts[label]) for label in classes.tolist()]
+    own = [part.positions_of(label) for label in classes.tolist()]
     names, groups = np.unique(part.groups[np.concatenate(own)], return_inverse=True)
     labels = np.arange(len(own)).repeat(part.counts[classes])
     members = np.bincount(groups * len(own) + labels, minlength=len(names) * len(own))

@@ -65,7 +65,7 @@ def _missed(answers: Answers, classes: np.ndarray, part: Part) -> Iterator[Misse
     loss = np.bincount(answers.query, answers.loss, len(part))
     rank = wrong / (asked + 1) + 1e-6 * loss
     for label in classes.tolist():
-        own = part.starts[label] + np.arange(part.counts[label])
+        own = part.positions_of(label)
         for position in own[(-rank[own]).argsort()[:IMAGES_OF_A_CLASS]]:
             if wrong[position]:
                 yield Missed(

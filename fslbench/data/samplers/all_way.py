@@ -73,9 +73,8 @@ class AllWay(Sampler):
 
     def draw(self, count: int, random: np.random.Generator) -> EpisodeSet:
         one = self._fold if self._lists is None else self._from_lists
-        return EpisodeSet.of(
-            [one(random.random(len(self._shots)).argsort(), random) for _ in range(count)]
-        )
+        ways = len(self._shots)
+        return EpisodeSet.of([one(some(ways, ways, random), random) for _ in range(count)])
 
     def _from_lists(self, classes: np.ndarray, random: np.random.Generator) -> Episodes:
         assert self._lists is not None
@@ -118,8 +117,7 @@ class AllWay(Sampler):
             rest = np.isin(part.groups, part.groups[held])
             return episode_of(part, classes, np.flatnonzero(~rest), np.flatnonzero(rest), random)
         support, _ = pick(part, classes, shots, np.ones_like(shots), random)
-        units = np.arange(len(part)) if part.groups is None else part.groups
-        query = np.flatnonzero(~np.isin(units, units[support]))
+        query = np.flatnonzero(~np.isin(part.units, part.units[support]))
         return episode_of(part, classes, support, query, random)
 
     def _check_shots(self, most: np.ndarray) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 
 from fslbench.data.episodes import Episodes, EpisodeSet, Shape
 from fslbench.data.parts import Part
-from fslbench.data.picking import episode_of, pick
+from fslbench.data.picking import episode_of, pick, some
 from fslbench.results.places import USUAL_EPISODES
 from fslbench.specs.request import Request
 from fslbench.specs.sizes import bounds
@@ -69,6 +69,6 @@ class Sampler:
                 f"The sampler {self.name} asks for more images of '{self.part.classes[label]}' "
                 f"than its {self.part.counts[label]}."
             )
-        order = random.random(len(classes)).argsort()  # A label must say nothing of its class.
+        order = some(len(classes), len(classes), random)  # A label must say nothing of its class.
         picked = pick(self.part, classes[order], shots[order], queries[order], random)
         return episode_of(self.part, classes[order], *picked, random)

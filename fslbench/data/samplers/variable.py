@@ -40,8 +40,7 @@ class MetaDataset(Sampler):
         pools = [np.flatnonzero(np.array(alphabets) == each) for each in sorted(set(alphabets))]
         self._pools = [pool for pool in pools if len(pool) >= self.FEWEST_WAYS]
         # The queries' groups may hold this many images more, which the support can't have.
-        groups = np.arange(len(part)) if part.groups is None else part.groups
-        spans = np.split(groups, part.starts[1:])
+        spans = part.by_class(part.units)
         self._slack = np.array([np.unique(own, return_counts=True)[1].max() - 1 for own in spans])
         if not self._pools:
             raise UserError(f"Meta-Dataset's episodes need an alphabet of 5 {part.name} classes.")
