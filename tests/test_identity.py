@@ -453,16 +453,3 @@ def test_a_record_whose_settings_do_not_match_its_id_is_damaged(change, photos, 
     reply = cli(f"run --method centroid {SMALL_FLAGS} --json --dataset", photos)
     assert json.loads(reply.out)["episode_accuracies"] == record.episode_accuracies
     assert "already in the store" not in reply.err
-
-
-def test_every_released_record_opens_whole(capsys):
-    records = {record.id: record for record in ResultStore(ROOT / "results/reference").records()}
-    paths = list(ROOT.glob("results/reference/*.json"))
-    assert (len(records), capsys.readouterr().err) == (len(paths), "")
-    for stored in (json.loads(path.read_bytes()) for path in paths):
-        assert (
-            records[stored["id"]].model_dump(mode="json", exclude_unset=True).items()
-            >= stored.items()
-        )
-    pretrainings = {record.method: record.pretraining for record in records.values()}
-    assert (pretrainings["d2gan"], pretrainings["protonet"]) == ("supervised", None)

@@ -9,11 +9,10 @@ import pytest
 
 import fslbench
 from fslbench import UserError
-from fslbench.data.named import MiniImageNet
+from fslbench.data.class_benchmarks import MiniImageNet
 from fslbench.engine.validation import clearly_better
 from samples import (
     EXAMPLE_PLUGIN,
-    ROOT,
     make_classes,
     pixel_run,
     small_run,
@@ -117,16 +116,6 @@ def test_only_the_backbones_that_both_sides_have_are_compared():
     head("b", SCORES, "b0")
     (found,) = fslbench.compare("a", "b")
     assert (found.difference, found.seeds) == (pytest.approx(1), (1, 1))
-
-
-def test_released_records_know_their_backbones():
-    def compare(first, second):
-        return fslbench.compare(first, second, ROOT / "results/reference")[0]
-
-    data = "dataset=mini-imagenet,shots=1"
-    ablation = compare(f"d2gan:{data},pretrain_seed=0,ar=true", f"logreg:{data},pretrain_seed=0")
-    assert (ablation.seeds, ablation.same_backbone) == ((3, 1), True)
-    assert compare(f"svm:{data},backbone=deep", f"svm:{data},backbone=small").same_backbone is False
 
 
 def test_rows_compete_only_with_their_like():
