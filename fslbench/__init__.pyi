@@ -43,7 +43,7 @@ from .results.store import load_results as load_results
 from .runs.classifier import Classifier as Classifier
 from .runs.classifier import load_classifier as load_classifier
 from .runs.conformance import check as check
-from .runs.export import export_episodes as export_episodes
+from .runs.exported_episodes import export_episodes as export_episodes
 from .runs.exported_weights import export as export
 from .runs.models import Model as Model
 from .runs.models import load_model as load_model

@@ -18,8 +18,8 @@ import urllib3
 import fslbench
 from fslbench import UserError
 from fslbench.data import archives
+from fslbench.data.class_benchmarks import Cub, MiniImageNet
 from fslbench.data.download import Download, fetch
-from fslbench.data.named import Cub, MiniImageNet
 from samples import SMALL_FLAGS, make_classes, png
 
 BLOCK = 2**16

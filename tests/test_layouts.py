@@ -19,7 +19,7 @@ from safetensors.numpy import save_file
 
 import fslbench
 from fslbench import UserError
-from fslbench.data.named import Cifar100, Cub, MiniImageNet, Omniglot
+from fslbench.data.class_benchmarks import Cifar100, Cub, MiniImageNet, Omniglot
 from fslbench.data.sheets import read_rows
 from samples import make_classes, pixel_run, png, small_run, write, write_folders
 

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import fslbench
-from fslbench.data.listed import EuroSat
+from fslbench.data.image_benchmarks import EuroSat
 from fslbench.engine import evaluation
 from fslbench.plugin.registry import Registry
 from samples import EXAMPLE_PLUGIN, make_classes, png, write, write_folders, write_plugin

@@ -10,6 +10,7 @@ from benchmarks.reference.gains import FIGURE, gain_text, gains
 from benchmarks.reference.pages import BLOCK, PAGES, TABLES, with_current_tables
 from benchmarks.reference.records import RECORDS, ROOT, SHOTS
 from fslbench.reporting.selection import Selection
+from fslbench.results.store import ResultStore
 from fslbench.suites.suite import SHIPPED, load_suite
 from fslbench_d2gan.d2gan import PAPER
 
@@ -37,7 +38,7 @@ def test_the_figure_holds_the_gains_of_the_records():
 @pytest.mark.parametrize("name", [name for name in TABLES if name in SHIPPED])
 def test_each_run_of_a_suite_has_one_record_on_the_complete_dataset(name):
     suite = load_suite(name)
-    records = Selection(RECORDS, suite=name).records
+    records = Selection(ResultStore(RECORDS).records(), suite=name).records
     assert len(records) == len(suite.requests)
     assert not any(record.partial or record.generated for record in records)
 

@@ -11,7 +11,7 @@ import torch
 
 import fslbench
 from fslbench import UserError
-from fslbench.data.named import Omniglot
+from fslbench.data.class_benchmarks import Omniglot
 from fslbench.engine import evaluation
 from fslbench.engine.loop import Loop
 from fslbench.tensors.weights import load_weights, save_weights, weights_digest

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 import fslbench
 from fslbench import UserError
-from fslbench.data.named import Cifar100, Cub, MiniImageNet, Omniglot
+from fslbench.data.class_benchmarks import Cifar100, Cub, MiniImageNet, Omniglot
 from fslbench.data.splits import automatic_split, read_split
 from samples import make_classes, pixel_run, write, write_folders
 

@@ -1,9 +1,9 @@
 """The core's datasets and samplers, registered like any plugin's."""
 
+from fslbench.data.class_benchmarks import Cifar100, Cub, MiniImageNet, Omniglot
 from fslbench.data.dataset import Dataset
 from fslbench.data.glyphs import Glyphs
-from fslbench.data.listed import Caltech101, EuroSat
-from fslbench.data.named import Cifar100, Cub, MiniImageNet, Omniglot
+from fslbench.data.image_benchmarks import Caltech101, EuroSat
 from fslbench.data.samplers.all_way import AllWay
 from fslbench.data.samplers.base import Sampler
 from fslbench.data.samplers.fixed import Fixed

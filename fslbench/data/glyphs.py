@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
+from fslbench.data.class_benchmarks import CHARACTER_MEAN, CHARACTER_STD
 from fslbench.data.dataset import Dataset
 from fslbench.data.listing import Example, Listing
-from fslbench.data.named import CHARACTER_MEAN, CHARACTER_STD
 from fslbench.support.fingerprint import digest
 from fslbench.support.sources import source_digest
 

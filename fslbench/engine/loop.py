@@ -23,7 +23,7 @@ from fslbench.results.record import History, Point
 from fslbench.support.console import progress, say
 from fslbench.support.errors import UserError
 from fslbench.tensors.devices import seeded
-from fslbench.tensors.memory import Meter
+from fslbench.tensors.meter import Meter
 from fslbench.tensors.weights import Tensors, restore, snapshot
 
 # Every block of steps is seeded afresh, so a checkpoint between two needs no random state.

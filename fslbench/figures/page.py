@@ -20,6 +20,7 @@ from fslbench.reporting.selection import Selection
 from fslbench.results.grouping import Grid
 from fslbench.results.places import Column
 from fslbench.results.statistics import LEVEL, holm
+from fslbench.results.store import ResultStore
 from fslbench.specs.values import spelled
 from fslbench.support.console import printable
 from fslbench.support.errors import UserError
@@ -36,10 +37,11 @@ def report(
     suite: Path | str | None = None,
 ) -> Path:
     """Write the table, the figures, further measures, paired differences and provenance."""
-    test = Selection(results, suite=suite, on="test")
+    records = ResultStore(results).records()
+    test = Selection(records, suite=suite, on="test")
     if not test.matches:
         raise UserError(f"No runs are stored in {results}. Start with `fslbench run`.")
-    selections = [test, Selection(results, suite=suite, on="val")] if test.remarks else [test]
+    selections = [test, Selection(records, suite=suite, on="val")] if test.remarks else [test]
     tables = [Table(each.grid, groups=each.groups) for each in selections if each.records]
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("fslbench.figures", "."),

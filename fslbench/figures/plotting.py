@@ -14,6 +14,7 @@ from fslbench.reporting.selection import Selection
 from fslbench.results.grouping import arrange
 from fslbench.results.places import Column
 from fslbench.results.record import Record
+from fslbench.results.store import ResultStore
 from fslbench.support.errors import UserError, blaming, listed, unknown
 from fslbench.support.files import replacing
 
@@ -38,7 +39,9 @@ def plot(
     path = Path(output or f"{figure}.{'png' if drawing else 'pdf'}")
     if (suffix := path.suffix.lower().lstrip(".")) not in FORMATS:
         raise UserError(f"The output {path} must end in .png, .svg or .pdf.")
-    chosen = Selection(results, selectors, datasets, shots, suite, recipe, on)
+    chosen = Selection(
+        ResultStore(results).records(), selectors, datasets, shots, suite, recipe, on
+    )
     with new_canvas() as canvas, blaming(f"The figure {figure}"):
         if drawing:
             runs = chosen.records if on else chosen.matches

@@ -8,6 +8,7 @@ from typing import IO, Any
 
 import matplotlib
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.text import Text
 
 from fslbench.support.console import printable
@@ -59,8 +60,6 @@ def panels(
     canvas: Figure, rows: int, names: dict[int, str], columns: int = 1, inches: float = 1.9
 ) -> Any:
     """Axes [rows, columns], above a legend in which each name has the look of its number."""
-    from matplotlib.lines import Line2D
-
     labels = list(map(fitted, names.values()))
     across = 2 if max(map(len, labels), default=0) <= 21 else 1
     lines = -(-sum(label.count("\n") + 1 for label in labels) // across)

@@ -8,8 +8,7 @@ from pathlib import Path
 from fslbench.results.grouping import Grid, Row, arrange
 from fslbench.results.places import Column
 from fslbench.results.record import Record
-from fslbench.results.selectors import of_dataset, select
-from fslbench.results.store import ResultStore
+from fslbench.results.selectors import check_on, of_dataset, select
 from fslbench.suites.suite import load_suite
 from fslbench.support.errors import unknown
 
@@ -19,7 +18,7 @@ class Selection:
 
     def __init__(
         self,
-        results: Path | str,
+        records: list[Record],
         methods: Sequence[str] = (),
         datasets: Sequence[str] = (),
         shots: Sequence[int | str] = (),
@@ -27,9 +26,7 @@ class Selection:
         recipe: str | None = None,
         on: str | None = None,
     ) -> None:
-        if on not in (None, "test", "val"):
-            raise unknown("value of --on", str(on), ("test", "val"))
-        records = ResultStore(results).records()
+        check_on(on)
         self.suite = load_suite(suite, recipe) if suite else None
         self._requests = self.suite.answered(records) if self.suite else {}
         if self.suite:
@@ -62,10 +59,10 @@ class Selection:
         of_data: dict[object, tuple[int, int]] = {}
         for column, run in first.items():
             place = self._datasets.get(run, 0), self._requests.get(run, 0)
-            of_data[column[:6]] = min(place, of_data.get(column[:6], place))
+            of_data[column.benchmark] = min(place, of_data.get(column.benchmark, place))
 
         def column_place(column: Column) -> tuple[int, int]:
-            return of_data[column[:6]]
+            return of_data[column.benchmark]
 
         rows, columns = sorted(grid.rows, key=self._place), sorted(grid.columns, key=column_place)
         return replace(grid, rows=rows, columns=columns)

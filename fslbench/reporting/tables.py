@@ -12,6 +12,7 @@ from fslbench.reporting.selection import Selection
 from fslbench.results.grouping import Grid, Row
 from fslbench.results.record import Record
 from fslbench.results.selectors import only_row, select, settings_of
+from fslbench.results.store import ResultStore
 from fslbench.support.console import say
 from fslbench.support.errors import UserError, unknown
 
@@ -43,7 +44,7 @@ def table(
         for name in names:
             if name not in known:
                 raise unknown(kind, name, known)
-    chosen = Selection(results, methods, datasets, shots, suite, recipe, on)
+    chosen = Selection(ResultStore(results).records(), methods, datasets, shots, suite, recipe, on)
     if not chosen.records:
         remarks = chosen.remarks or ["Try `fslbench run`."]
         say(" ".join([f"No matching runs in {results}.", *remarks]))

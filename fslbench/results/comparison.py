@@ -8,10 +8,10 @@ from fslbench.results.grouping import Row, arrange
 from fslbench.results.places import Column
 from fslbench.results.pooling import Pool, backbones_differ, paired
 from fslbench.results.record import Record
-from fslbench.results.selectors import only_row, select
+from fslbench.results.selectors import check_on, only_row, select
 from fslbench.results.statistics import LEVEL, as_matrix
 from fslbench.results.store import ResultStore
-from fslbench.support.errors import UserError, counted, unknown
+from fslbench.support.errors import UserError, counted
 
 
 @dataclass(frozen=True)
@@ -52,8 +52,7 @@ def compare_among(
     records: Sequence[Record], first: str, second: str, on: str | None = None
 ) -> list[Comparison]:
     sides = [select(records, selector) for selector in (first, second)]
-    if on not in (None, "test", "val"):
-        raise unknown("value of --on", str(on), ("test", "val"))
+    check_on(on)
     chosen = [[run for run in side if run.on == (on or "test")] for side in sides]
     if on and not all(chosen):
         raise UserError(f"'{second if chosen[0] else first}' has no run with --on {on}.")
@@ -125,10 +124,8 @@ def _compare_rows(first: Row, second: Row, pair: tuple[Column, Column], title: s
 
 
 def _scope(*pools: Pool) -> str:
-    counts, single = (
-        " and ".join(pool.count for pool in pools),
-        all(len(p.trainings) == 1 for p in pools),
-    )
+    counts = " and ".join(pool.count for pool in pools)
+    single = all(len(pool.trainings) == 1 for pool in pools)
     if all(pool.speaks_for_the_method for pool in pools):
         luck = "neither trains anything" if single else f"it counts the spread of {counts}"
         return f"This is about the methods: {luck}."

@@ -132,7 +132,9 @@ class Grid:
 
     def _kin(self, column: Column) -> list[str]:
         """The data behind all the columns of this name."""
-        return list({other.data_id for other in self.columns if other[:6] == column[:6]})
+        return list(
+            {other.data_id for other in self.columns if other.benchmark == column.benchmark}
+        )
 
     def _named_by_path(self, column: Column) -> bool:
         paths = [self._paths.get(data_id) for data_id in self._kin(column)]

@@ -55,6 +55,11 @@ class Column(NamedTuple):
     def _order(self) -> tuple[Any, ...]:
         return *self[:7], *map(in_order, (self.ways, self.queries, self.shots)), *self[10:]
 
+    @property
+    def benchmark(self) -> tuple[Any, ...]:
+        """What its heading says of the data. Two datasets of one name may share it."""
+        return self[: self._fields.index("data_id")]
+
     def pairs_with(self, other: "Column") -> bool:
         names = ("ways", "shots", "queries", "episodes", "episodes_id")
         return all(getattr(self, name) == getattr(other, name) for name in names)

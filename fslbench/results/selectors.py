@@ -46,6 +46,11 @@ def select(records: Sequence[Record], selector: str) -> list[Record]:
     return named
 
 
+def check_on(on: str | None) -> None:
+    if on not in (None, "test", "val"):
+        raise unknown("value of --on", str(on), ("test", "val"))
+
+
 def of_dataset(records: Sequence[Record], dataset: Path | str) -> list[Record]:
     """The records of a name, or of the data at a path: not those of another folder of its name."""
     if named := [record for record in records if record.dataset == dataset]:

@@ -112,10 +112,8 @@ def _with_pretraining(
     name: str,
     setting: Setting,
 ) -> dict[str, Any]:
-    own, theirs = (
-        options_class(method).model_fields,
-        prefixed(options_class(pretraining).model_fields),
-    )
+    own = options_class(method).model_fields
+    theirs = prefixed(options_class(pretraining).model_fields)
     if pretraining.name != getattr(method, "default_pretraining", None):
         # The method's recipe may set options that only its usual pretraining has.
         known = {*own, *theirs}

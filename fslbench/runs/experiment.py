@@ -31,7 +31,7 @@ from fslbench.support.errors import blaming
 from fslbench.support.fingerprint import digest
 from fslbench.tensors.devices import describe_hardware, seeded, true_float32
 from fslbench.tensors.inputs import make_task
-from fslbench.tensors.memory import Meter
+from fslbench.tensors.meter import Meter
 
 # Runs seed the global random generators, so one process must not hold two runs at a time.
 exclusive = threading.RLock()

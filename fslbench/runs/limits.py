@@ -16,7 +16,7 @@ from fslbench.runs.rehearsal import throwaway
 from fslbench.support.errors import UserError
 from fslbench.support.memory import available_memory, gigabytes
 from fslbench.tensors.inputs import make_task
-from fslbench.tensors.memory import Meter
+from fslbench.tensors.meter import Meter
 
 MANY_PIXELS = 2**20  # Smaller steps are not worth measuring.
 # Of the free memory, for advice: the meter misses workspaces and gaps in the heap.

@@ -125,10 +125,8 @@ class Plan:
         if not isinstance(options, PretrainingOptions):
             raise UserError(f"The options of {self.pretraining.name} must be PretrainingOptions.")
         seed = self.request.seed if options.seed is None else options.seed
-        options, context = (
-            options.model_copy(update={"seed": seed}),
-            replace(self._context, seed=seed),
-        )
+        options = options.model_copy(update={"seed": seed})
+        context = replace(self._context, seed=seed)
         return Blueprint.of(self.pretraining, options, context, self.backbone)
 
     @property

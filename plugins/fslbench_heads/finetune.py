@@ -37,6 +37,7 @@ class FineTune(NormalisedMethod):
         "tune_lr": fslbench.Between(1e-5, 1e-1, log=True),
         "temperature": fslbench.Between(2, 50, log=True),
     }
+    derived_from: tuple[str, ...] = ("loss", "logits")  # what `quick_grad` is the gradient of
 
     def logits(self, weights: Tensor, features: Tensor) -> Tensor:
         """[episodes, count, ways], of weights [episodes, ways, width]. A variant may change it."""
@@ -56,5 +57,5 @@ class FineTune(NormalisedMethod):
         return self.logits(weights, task.query)
 
     def quick_grad(self, task: fslbench.Task) -> Callable[[Tensor], Tensor]:
-        """Only for speed, and only used with this class's own `loss` and `logits`."""
+        """Only for speed, and unused once a subclass overrides a part of `derived_from`."""
         return cosine_cross_entropy_grad(task, self.options.temperature)

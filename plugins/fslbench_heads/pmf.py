@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.func import functional_call
 
 import fslbench
+from fslbench_heads.minibatches import descend
 
 SCALE = 10
 IMAGES_AT_ONCE = 64
@@ -55,9 +56,7 @@ class Pmf(fslbench.Tuner):
         optimizer = torch.optim.Adam(backbone.parameters(), options.tune_lr)
         for _ in range(options.tune_steps if options.tune_lr else 0):
             rows = torch.randperm(len(images))[: options.batch].sort().values
-            optimizer.zero_grad()
-            self.loss(backbone, images[rows], labels[rows]).backward()
-            optimizer.step()
+            descend(optimizer, self.loss(backbone, images[rows], labels[rows]))
         weights: fslbench.Adapted = {
             f"backbone.{name}": each for name, each in backbone.named_parameters()
         }

@@ -47,11 +47,8 @@ class TaskEncoder(nn.Module):
 class Upsampling(nn.Module):
     def __init__(self, inputs: int, outputs: int, side: int) -> None:
         super().__init__()
-        self.conv, self.shortcut, self.side = (
-            _conv(inputs, outputs),
-            _conv(inputs, outputs, 1),
-            side,
-        )
+        self.conv, self.shortcut = _conv(inputs, outputs), _conv(inputs, outputs, 1)
+        self.side = side
 
     def forward(self, maps: Tensor) -> Tensor:
         changed = self.conv(functional.interpolate(functional.leaky_relu(maps, SLOPE), self.side))

@@ -112,9 +112,7 @@ class DeepBdc(MapMethod):
             return torch.optim.Adam(groups, options.class_lr / 10, fused=True)
 
         update = fslbench.Update(nn.ModuleList([self, classifier]), loss, adam)
-        feed, rate = (
-            fslbench.Batches(BATCH, options.augment),
-            fslbench.schedule(options.class_steps),
-        )
+        feed = fslbench.Batches(BATCH, options.augment)
+        rate = fslbench.schedule(options.class_steps)
         classes = fslbench.Stage("classes", options.class_steps, feed, [update], rate)
         return [*pretraining, classes, episodes]

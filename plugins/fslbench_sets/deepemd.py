@@ -5,10 +5,10 @@ from typing import Any
 import torch
 from pydantic import Field
 from torch import Tensor
-from torch.nn.functional import cross_entropy
 
 import fslbench
 from fslbench_episodic.meta_training import MetaTrainingOptions
+from fslbench_heads.minibatches import descend, epoch
 from fslbench_sets.local_features import MapMethod
 from fslbench_sets.transport import best_flows
 
@@ -74,15 +74,9 @@ class DeepEmd(MapMethod):
         """SFC: each class's map, tuned from the mean to classify the support."""
         options, classes = self.options, task.class_means().requires_grad_()
         optimizer = torch.optim.SGD([classes], options.sfc_lr, momentum=0.9, dampening=0.9)
-        episodes = torch.arange(len(classes), device=classes.device)[:, None]
-        weights = task.support_weights()
         for _ in range(options.sfc_epochs):
-            for rows in task.randn(task.labels.shape[1]).argsort(1).split(options.sfc_batch, dim=1):
-                logits = self.logits(task.support[episodes, rows], classes)
-                losses = cross_entropy(logits.mT, task.labels[episodes, rows], reduction="none")
-                optimizer.zero_grad()
-                (weights[episodes, rows] * losses).mean(1).sum().backward()
-                optimizer.step()
+            for batch in epoch(task, options.sfc_batch):
+                descend(optimizer, batch.cross_entropy(self.logits(batch.inputs, classes)))
         return classes.detach()
 
 

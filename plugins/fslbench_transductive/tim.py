@@ -41,6 +41,7 @@ class Tim(FineTune):
         "tune_lr": fslbench.Between(1e-5, 1e-3, log=True),
     }
     transductive = True
+    derived_from = ("loss", "logits", "entropy")
     recipes = {"smoke": {"tune_steps": 50}}
 
     def logits(self, weights: Tensor, features: Tensor) -> Tensor:

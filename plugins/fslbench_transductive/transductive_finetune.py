@@ -9,6 +9,7 @@ from torch.distributions import Categorical
 from torch.nn import functional
 
 import fslbench
+from fslbench_heads.minibatches import descend
 from fslbench_heads.normalised import NormalisedMethod, NormalisedOptions
 from fslbench_transductive.quick_grads import linear_grads
 
@@ -70,17 +71,12 @@ class TransductiveFineTune(NormalisedMethod):
         def logits(images: Tensor) -> Tensor:
             return options.temperature * with_one(fslbench.unit(backbone(images[0]))) @ weights.mT
 
-        def descend(loss: Tensor) -> None:
-            optimizer.zero_grad()
-            torch.autograd.backward(loss.sum())
-            optimizer.step()
-
         backbone.network.train()  # As in the code, BatchNorm follows the episode's images.
         with torch.enable_grad(), fslbench.seeded("tuning", episode.seeds):
             for _ in range(options.tune_steps):
-                descend(episode.support_cross_entropy(logits(episode.support)))
+                descend(optimizer, episode.support_cross_entropy(logits(episode.support)).sum())
                 entropies = Categorical(logits=logits(episode.query)).entropy()
-                descend(options.confidence_weight * entropies.mean(1))
+                descend(optimizer, options.confidence_weight * entropies.mean())
         backbone.eval()
         return logits(episode.query)
 

@@ -5,8 +5,9 @@ from pydantic import Field
 from torch import Tensor
 
 import fslbench
+from fslbench_heads.minibatches import descend, epoch
 from fslbench_vision_language.few_shot import FewShot
-from fslbench_vision_language.training import dassl_epochs, descend, epoch
+from fslbench_vision_language.schedules import dassl_epochs
 
 REDUCTION = 4
 

@@ -8,9 +8,9 @@ from pydantic import Field
 from torch import Tensor, nn
 
 import fslbench
+from fslbench_heads.minibatches import descend, epoch
 from fslbench_vision_language.base import VisionLanguageMethod, prompts
 from fslbench_vision_language.low_rank import updates_of, with_low_rank
-from fslbench_vision_language.training import descend, epoch
 
 IMAGES_AT_ONCE = {"cpu": 16}
 LAST_RATE = 1e-6

@@ -7,8 +7,9 @@ from pydantic import Field
 from torch import Tensor, nn
 
 import fslbench
+from fslbench_heads.minibatches import descend, epoch
 from fslbench_vision_language.base import VisionLanguageMethod, prompts
-from fslbench_vision_language.training import dassl_epochs, descend, epoch
+from fslbench_vision_language.schedules import dassl_epochs
 
 USUAL_WORDS = "a photo of a "
 

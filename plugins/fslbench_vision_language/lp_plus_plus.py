@@ -5,9 +5,9 @@ from pydantic import Field
 from torch import Tensor
 
 import fslbench
+from fslbench_heads.minibatches import descend, whole_support
 from fslbench_vision_language.base import ValidationOptions, validation_hits, where_episodes
 from fslbench_vision_language.few_shot import FewShot
-from fslbench_vision_language.training import descend, whole_support
 
 STEPS_BETWEEN_BLENDS = 10
 

@@ -7,9 +7,10 @@ from pydantic import Field
 from torch import Tensor
 
 import fslbench
+from fslbench_heads.minibatches import descend, epoch
 from fslbench_vision_language.base import validation_hits, where_episodes
+from fslbench_vision_language.schedules import cosine
 from fslbench_vision_language.tip_adapter import TipAdapter, TipOptions
-from fslbench_vision_language.training import cosine, descend, epoch
 
 
 class TipFOptions(TipOptions):

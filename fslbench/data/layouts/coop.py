@@ -3,11 +3,13 @@
 import json
 import re
 from collections import Counter
+from functools import lru_cache
 from pathlib import Path
 
 from fslbench.data.listing import part_named
 from fslbench.support.errors import UserError
 from fslbench.support.files import read_text
+from fslbench.support.fingerprint import file_id
 
 # Zhou et al.'s, for their datasets that don't use the plain one.
 PROMPTS = {
@@ -33,6 +35,11 @@ def prompt_of(path: Path) -> str | None:
 
 def read_image_split(path: Path) -> list[dict[str, str]]:
     """Rows of path, label and split."""
+    return _rows(path, file_id(path))
+
+
+@lru_cache(maxsize=2)
+def _rows(path: Path, content_id: str) -> list[dict[str, str]]:
     try:
         content = json.loads(read_text(path))
         entries = [

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from functools import cached_property, partial
 from pathlib import Path
 
+from fslbench.data.class_benchmarks import SPLITS, Standard
 from fslbench.data.download import Download
 from fslbench.data.layouts import coop, folders
 from fslbench.data.listing import Example, Listing
-from fslbench.data.named import SPLITS, Standard
 from fslbench.support.errors import UserError, counted, listed
 
 PARTS = {".": "train", "v": "val", "T": "test"}

@@ -1,6 +1,5 @@
-"""Minibatches and schedules for training on the supports of several episodes at once."""
+"""Minibatches for training on the supports of several episodes at once."""
 
-import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -9,8 +8,6 @@ from torch import Tensor
 from torch.nn import functional
 
 import fslbench
-
-WARM_UP_RATE = 1e-5
 
 
 class Minibatch(NamedTuple):
@@ -38,20 +35,6 @@ def epoch(task: fslbench.Task, size: int, drop_last: bool = False) -> Iterator[M
     for rows in task.randn(count).argsort(1).split(size, 1):
         if rows.shape[1] == size or not drop_last:
             yield Minibatch(*(values[episodes, rows] for values in whole))
-
-
-def cosine(step: int, steps: int) -> float:
-    """A factor that falls from 1 to 0."""
-    return (1 + math.cos(math.pi * step / steps)) / 2
-
-
-def dassl_epochs(optimizer: torch.optim.Optimizer, epochs: int) -> Iterator[int]:
-    """Sets each epoch's rate as the Dassl library does: one of warm-up, and then a cosine."""
-    (group,) = optimizer.param_groups
-    rate = group["lr"]
-    for number in range(epochs):
-        group["lr"] = rate * cosine(number - 1, epochs) if number else WARM_UP_RATE
-        yield number
 
 
 def descend(optimizer: torch.optim.Optimizer, loss: Tensor) -> None:
