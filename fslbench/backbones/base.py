@@ -15,7 +15,7 @@ from fslbench.support.sources import remember_source
 class Backbone(nn.Module):
     """A network from images to features. A subclass gives its `name` and `build`."""
 
-    name: ClassVar[str]
+    name: ClassVar[str]  # for `--backbone`
     frozen: ClassVar[bool] = False  # pretrained elsewhere, and never trained here
     outside_data: ClassVar[bool] = False  # whether tables mark it as having seen other images
     input_files: ClassVar[Sequence[Path | str]] = ()  # what it reads, such as a checkpoint
@@ -27,7 +27,7 @@ class Backbone(nn.Module):
     architecture: ClassVar[Mapping[str, Any]] = {}  # what builds it again, besides its name
     any_size: ClassVar[bool] = False  # whether it also takes images of half the size
     replayable: ClassVar[bool] = False  # as on a `Method`
-    # The input that it expects. None leaves the choice to the dataset.
+    # The input that it expects, with `channels`, `mean` and `std`. None leaves it to the dataset.
     image_size: ClassVar[int | None] = None
     channels: ClassVar[int | None] = None
     mean: ClassVar[tuple[float, ...] | None] = None

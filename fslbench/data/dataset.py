@@ -24,8 +24,8 @@ class Dataset:
     given a `--source`, and overrides `read` unless they lie in a common layout.
     """
 
-    name: str
-    image_size = 84
+    name: str  # for `--dataset`
+    image_size = 84  # unless the backbone or the protocol asks for another
     native_size: int | None = None  # images are no larger than this
     channels = 3
     mean: tuple[float, ...] = (0.485, 0.456, 0.406)
@@ -36,10 +36,10 @@ class Dataset:
     own = False  # a user's data, whose near-duplicates count once and whose intervals count images
     splits: Mapping[str, Path] = {}  # split files by name; the first is the default
     complete_size: int | None = None  # a copy with another number of images is marked partial
-    downloads: tuple[Download, ...] = ()
+    downloads: tuple[Download, ...] = ()  # its files on the web
     terms = ""  # shown when downloading
     class_names: Mapping[str, str] = {}  # readable names, for the labels that are none
-    prompt = "a photo of a {}."
+    prompt = "a photo of a {}."  # for methods that use class names
     image_split: str | None = None  # the name of the split that its examples' parts make up
     headings = Headings()
     split_file: Path | None = None  # a user's split of the images, in CoOp's form

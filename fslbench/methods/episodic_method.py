@@ -44,6 +44,8 @@ class StageOptions(Options):
 
 
 class EpisodicOptions(StageOptions):
+    """The options that every `EpisodicMethod` has."""
+
     optimizer: Literal["muon", "adam"] = Field(
         "muon", description="muon (for hidden convolutions, with Adam for the rest) or adam"
     )
@@ -67,10 +69,11 @@ class EpisodicMethod(Method):
         return self.backbone.features(images)
 
     def loss(self, task: TrainingTask) -> Tensor:
+        """The loss of one step, whose task holds images."""
         return task.cross_entropy(self.classify(task.embedded(self.embed)))
 
     def optimizer(self, parameters: list[Any]) -> torch.optim.Optimizer:
-        """For a list of parameters, or of torch's groups of them."""
+        """The optimiser for a list of parameters, or of torch's groups of them."""
         adam = torch.optim.Adam(parameters, self.options.lr, fused=True)
         return with_muon(adam, self, MUON_BOOST) if self.options.optimizer == "muon" else adam
 

@@ -19,6 +19,8 @@ HOW_TO_CHANGE_PRETRAINING = (
 
 
 class FeatureOptions(Options):
+    """The options that every `FeatureMethod` has."""
+
     mirror: bool = Field(True, description="Average a photograph's features with its mirror's")
 
 
@@ -31,7 +33,7 @@ class FeatureMethod(Method):
     options: FeatureOptions
     default_backbone = {"smoke": "small", "fast": "small", "paper": "resnet18"}
     recipes: ClassVar[Recipes] = {"paper": {"mirror": False}}
-    default_pretraining: ClassVar[str] = USUAL_PRETRAINING
+    default_pretraining: ClassVar[str] = USUAL_PRETRAINING  # used without `--pretraining`
 
     def embed(self, images: Tensor) -> Tensor:
         return plain_features(self.backbone, images, self.mirrors)

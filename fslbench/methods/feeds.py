@@ -46,7 +46,7 @@ class TrainingData:
 
 @dataclass(frozen=True)
 class Episodic(Shape):
-    """Each draw is a `TrainingTask` of `tasks` episodes."""
+    """`Episodic(ways, shots, queries)` feeds a stage with `TrainingTask`s of `tasks` episodes."""
 
     tasks: int = 1
     augment: float = 0.0
@@ -97,7 +97,7 @@ class Episodic(Shape):
 
 @dataclass(frozen=True)
 class Batches:
-    """Each draw is a `Batch`. An epoch holds every training image once."""
+    """Feeds a stage with `Batch`es of `size` images. An epoch holds every training image once."""
 
     size: int
     augment: float = 0.0

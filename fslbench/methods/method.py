@@ -44,26 +44,26 @@ class Method(nn.Module):
     and tensors carry over, whether a stage was trained just now or long ago.
     """
 
-    name: ClassVar[str]
+    name: ClassVar[str]  # for `--method`
     display_name: ClassVar[str | None] = None  # in tables and figures, as its paper writes it
-    citation: ClassVar[Citation | None] = None
+    citation: ClassVar[Citation | None] = None  # for `fslbench list`
     options: Options  # Annotate this with a subclass to have options.
     recipes: ClassVar[Recipes] = {}  # what each recipe changes, on top of the bases' changes
     # For `tune`: each option's `Between` or list of choices, on top of the bases'. None drops one.
     search_space: ClassVar[dict[str, Any]] = {}
     test_options: ClassVar[Sequence[str]] = ()  # options whose --set only the test sees
     input_files: ClassVar[Sequence[Path | str]] = ()  # files or folders that it reads
-    default_backbone: ClassVar[str | Mapping[str, str] | None] = None  # one, or one per recipe
+    default_backbone: ClassVar[str | Mapping[str, str] | None] = None  # a name, or one per recipe
     takes_features: ClassVar[bool] = True  # whether it works without seeing or training on pixels
-    episodes_at_once: int | None = None  # a limit for methods that need much memory
-    queries_at_once: int | None = None  # one for inductive methods, which get tasks in pieces
+    episodes_at_once: int | None = None  # the most in a task, for methods that need much memory
+    queries_at_once: int | None = None  # the same for queries, if the method is inductive
     uses_names: ClassVar[bool] = False  # whether tasks hold class names. It allows 0 shots.
     uses_validation: bool = False  # whether tasks hold the protocol's few validation images
     transductive: bool = False  # whether a query's logits depend on the other queries
     # Whether every step of training runs the same operations, and never reads a tensor's value in
     # Python. A GPU then replays it from a CUDA graph. Each subclass must say so again.
     replayable: ClassVar[bool] = False
-    backbone: Backbone
+    backbone: Backbone  # the network, if `default_backbone` names one
 
     def __init__(self, options: Options, context: Context, backbone: Backbone | None) -> None:
         super().__init__()

@@ -97,16 +97,19 @@ class Pretraining(Method):
         return self.context.train_classes * (4 if self.options.turned else 1)
 
     def logits(self, images: Tensor) -> Tensor:
-        """[count, classes], by the weights `self.classifier` [classes, width]."""
+        """The logits [count, classes], by the weights `self.classifier` [classes, width]."""
         return self.backbone.features(images) @ self.classifier.T
 
     def loss(self, batch: Batch) -> Tensor:
+        """The loss of one step. The default is the cross-entropy of `logits`."""
         return self.cross_entropy(self.logits(batch.inputs), batch.labels)
 
     def cross_entropy(self, logits: Tensor, labels: Tensor) -> Tensor:
+        """The mean cross-entropy, with the options' label smoothing."""
         return nn.functional.cross_entropy(logits, labels, label_smoothing=self.options.smoothing)
 
     def optimizer(self, parameters: list[nn.Parameter]) -> torch.optim.Optimizer:
+        """The optimiser that the options name."""
         lr, decay = self.options.lr, self.options.weight_decay
         if self.options.optimizer == "adam":
             return torch.optim.Adam(parameters, lr, weight_decay=decay)

@@ -35,7 +35,7 @@ def table(
     latex_label: str | None = None,
     width: int | None = None,
 ) -> str:
-    """A row for each method with its choices; a column for each dataset and shot count.
+    """Write the stored runs as a table: a row for each method, and a column for each setting.
 
     `methods` and `baseline` are selectors. `columns` are options to show, and `show` adds measures.
     """

@@ -46,24 +46,24 @@ class Record(Diagnostics, Spec):
     model_config = ConfigDict(extra="allow", protected_namespaces=())
 
     format: Literal[1] = 1
-    id: str = ""
+    id: str = ""  # also the name of its file
     transductive: bool
     uses_validation: bool = False  # whether the method saw the all-way protocol's validation images
-    accuracy: float
-    ci95: float | None  # over the choice of episodes
-    ci95_data: float | None = None  # and over the images that the dataset happens to hold
-    source_id: str = ""  # all the plugins' code, and the files that they name
+    accuracy: float  # the mean over the episodes
+    ci95: float | None  # half the 95% interval, over the choice of episodes
+    ci95_data: float | None = None  # the same, also over the images that the dataset holds
+    source_id: str = ""  # a hash of all the plugins' code, and the files that they name
     method_source_id: str = ""  # the same without the pretraining's
-    loaded_id: str = ""  # the weights that plugins load, and don't draw
-    backbone_id: str = ""  # the pretrained or frozen weights that the method was given
-    weights_id: str = ""  # the weights after all training
-    model_id: str = ""  # the entry in the cache
+    loaded_id: str = ""  # of the weights that plugins load, and don't draw
+    backbone_id: str = ""  # of the pretrained or frozen weights that the method was given
+    weights_id: str = ""  # of the weights after all training
+    model_id: str = ""  # the model's entry in the cache
     images_id: str = ""  # that of the scored images
     created: AwareDatetime = datetime.fromtimestamp(0, UTC)
     seconds: dict[str, float] = {}
     hardware: dict[str, str | int] = {}
     versions: dict[str, str] = {}
-    stages: list[History] = []
+    stages: list[History] = []  # the learning curves
     influence: Influence | None = Field(default=None, repr=False)
     episode_accuracies: list[Annotated[float, Field(ge=0, le=100)]] = Field(
         min_length=1, repr=False

@@ -34,6 +34,8 @@ TOLERANCE = 0.1  # as a share of the logits' spread. It covers bfloat16, and no 
 
 @dataclass(frozen=True)
 class Prediction:
+    """The class that an image was given, and the probability that this is right."""
+
     file: str
     label: str
     probability: float
@@ -145,7 +147,7 @@ class Classifier:
 def load_classifier(
     path: Path | str, *, device: str = "auto", plugins: Iterable[Path | str] = ()
 ) -> Classifier:
-    """The classifier that `predict` saved. A plugin's method or backbone needs its plugin."""
+    """Read a classifier that `predict` saved. A plugin's method or backbone needs its plugin."""
     path = Path(path).expanduser()
     if not path.is_file():
         raise UserError(f"The classifier {path} is no file.")

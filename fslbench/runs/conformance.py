@@ -35,10 +35,10 @@ EPISODES, PROBED = 100, 3  # Most checks need only a few.
 
 @dataclass(frozen=True)
 class Verdicts:
-    """Each check's failure, or None. True if all passed, so a test can `assert` it."""
+    """The outcome of `check`. It is true if all checks passed, so a test can `assert` it."""
 
     method: str
-    failures: dict[str, str | None]
+    failures: dict[str, str | None]  # for each check, what went wrong, or None
 
     def __bool__(self) -> bool:
         return not any(self.failures.values())

@@ -83,6 +83,7 @@ class Model:
 
     @property
     def method(self) -> Method:
+        """The trained torch module."""
         return self.embedder.method
 
     @property
@@ -118,7 +119,7 @@ class Model:
 
 
 def load_model(record: Record, plugins: Iterable[Path | str] = (), device: str = "auto") -> Model:
-    """The model behind a record, from the cache of the machine that ran it."""
+    """Load the trained model behind a record, from the cache of the machine that ran it."""
     folder = entry_path("models", record.model_id or "none")
     if not is_intact(folder):
         raise UserError(

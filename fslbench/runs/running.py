@@ -36,8 +36,17 @@ def run(
 ) -> Record:
     """Train and score one method in one setting, and store the record under `results`.
 
-    `method` and `pretraining` are names or classes. `dataset` is a name, a path, or a torch dataset
-    of (image, label). The other arguments are those of `fslbench run`; `options` is its `--set`.
+    A run that is already stored there is not repeated, unless `again` is true.
+
+    - `method` and `pretraining` are names or classes.
+    - `dataset` is a name, a path, or a torch dataset of (image, label). `source` is a local copy
+      of a named one, and `split` is the name or the file of a split of its classes.
+    - `ways`, `shots`, `queries` and `episodes` size the test, and `on` is "test" or "val".
+    - `recipe` is "smoke", "fast" or "paper". `options` changes the method's options as `--set`
+      does, and `protocol` those of the harness.
+    - `backbone` names the network, and `weights` is a checkpoint that freezes it.
+    - `seed` seeds the training, but not the test episodes. `label` names the run in tables.
+    - `plugins` are Python files with further methods, datasets or backbones.
     """
     request = make_request(**{key: value for key, value in locals().items() if key in _FIELDS})
     store = ResultStore(Path(results))

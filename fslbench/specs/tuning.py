@@ -8,7 +8,7 @@ USUAL_TRIALS, MOST_TRIALS = 30, 10_000
 
 
 class Between(BaseModel):
-    """A range to search. It holds whole numbers if the option does."""
+    """`Between(low, high, log=False)` is a range to search, of whole numbers if the option is."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 

@@ -128,12 +128,12 @@ def is_intact(folder: Path) -> bool:
 
 
 def cache_usage() -> dict[str, tuple[int, int]]:
-    """For each kind, its number of entries and of bytes."""
+    """For each kind of entry in the cache, how many there are and how many bytes they take."""
     entries = {kind: _entries(kind) for kind in KINDS}
     return {kind: (len(paths), sum(map(_size, paths))) for kind, paths in entries.items()}
 
 
-def clear_cache(kinds: Iterable[str] = KINDS) -> int:
+def clear_cache(kinds: Iterable[str] = tuple(KINDS)) -> int:
     """Delete the entries of these kinds, except those being built. Returns the bytes freed."""
     kinds = list(kinds)
     for kind in kinds:

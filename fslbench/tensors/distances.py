@@ -12,19 +12,19 @@ def unit(features: Tensor) -> Tensor:
 
 
 def cosines(first: Tensor, second: Tensor) -> Tensor:
-    """[..., m, width] against [..., n, width] gives [..., m, n]."""
+    """The cosines [..., m, n] between features [..., m, width] and [..., n, width]."""
     lengths = torch.linalg.vector_norm(first, dim=-1, keepdim=True).clamp_min(1e-12)
     return first @ unit(second).mT / lengths
 
 
 def squared_distances(first: Tensor, second: Tensor) -> Tensor:
-    """[..., m, width] against [..., n, width] gives [..., m, n], without an [m, n, width] array."""
+    """The squared distances [..., m, n] between features [..., m, width] and [..., n, width]."""
     rows = torch.linalg.vector_norm(first, dim=-1, keepdim=True).square()
     return rows - 2 * (first @ second.mT) + second.square().sum(-1)[..., None, :]
 
 
 def nearest_neighbours(first: Tensor, second: Tensor, count: int) -> Tensor:
-    """[..., m, width] against [..., n, width] gives indices [..., m, count], the nearest first.
+    """For each of `first` [..., m, width], the indices [..., m, count] of its nearest in `second`.
 
     Where `second` is `first`, a point is not its own neighbour.
     """

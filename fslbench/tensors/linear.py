@@ -8,7 +8,7 @@ from torch.nn import functional
 
 
 def quick_linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`functional.linear`, for large inputs."""
+    """The same as `functional.linear`, but faster for large inputs on some CPUs."""
     if not (inputs.is_cpu and inputs.numel()):
         return functional.linear(inputs, weight, bias)
     column = inputs.reshape(1, -1, 1, inputs.shape[-1]).permute(0, 3, 1, 2)
@@ -17,7 +17,7 @@ def quick_linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> 
 
 
 class QuickLinear(nn.Linear):
-    """`nn.Linear`, for large inputs."""
+    """The same as `nn.Linear`, but faster for large inputs on some CPUs."""
 
     def forward(self, inputs: Tensor) -> Tensor:
         return quick_linear(inputs, self.weight, self.bias)
