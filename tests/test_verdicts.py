@@ -118,6 +118,17 @@ def test_only_the_backbones_that_both_sides_have_are_compared():
     assert (found.difference, found.seeds) == (pytest.approx(1), (1, 1))
 
 
+def test_a_noisy_leader_leaves_no_clearly_worse_row_bold():
+    """Three seeds give its comparisons two degrees of freedom, which nine rows use up."""
+    for seed, luck in enumerate((-0.4, 0, 0.4)):
+        store_record("noisy leader", SCORES + 0.1 + luck, seed=seed)
+        store_record("steady", SCORES + WOBBLE + 0.01 * seed, seed=seed)
+        store_record("far behind", SCORES - 6 - luck, seed=seed)
+        for number in range(6):
+            store_record(f"behind {number}", SCORES - 1.5 + 0.01 * seed, seed=seed)
+    assert {c["method"] for c in cells() if c["best"]} == {"noisy leader", "steady"}
+
+
 def test_rows_compete_only_with_their_like():
     store_record("plain", SCORES)
     store_record("weak", SCORES - 2 + WOBBLE)

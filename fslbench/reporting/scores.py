@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from statistics import fmean
 from typing import Any, NamedTuple
 
@@ -10,6 +11,10 @@ from fslbench.results.places import Column
 from fslbench.results.pooling import Measure, Pool
 from fslbench.results.record import Record
 from fslbench.results.statistics import LEVEL, Estimate, as_matrix, tukey, worst_share
+
+# For bold: the leading rows against which the others are tested, and a factor on the runners-up's
+# p-values that keeps the chance of a false finding near the level (benchmarks/coverage.py).
+RIVALS, STRICTER = 3, 10
 
 
 @dataclass
@@ -130,11 +135,27 @@ def with_interval(mean: float, ci95: float | None, sign: str = "") -> str:
 
 
 def _mark_best(scores: list[Score]) -> None:
-    """The leader is picked from the same data, so each test allows for the number of rows."""
-    leader, *others = sorted(scores, key=lambda score: -score.accuracy.mean)
-    leader.best = True
-    for other in others:
-        gap = leader.pool.minus(other.pool).shown
+    """Drop the rows that are clearly worse than the leader, until none is.
+
+    Each test allows for the number of rows that are left. With few seeds, a noisy leader is
+    clearly better than hardly any row, so the runners-up may confirm its plain test.
+    """
+    ranked = sorted(scores, key=lambda score: -score.accuracy.mean)
+
+    @cache
+    def p_value(rival: int, row: int) -> float:
+        gap = ranked[rival].pool.minus(ranked[row].pool).shown
         # One episode allows no test, and then only a tie shares the lead.
-        unclear = gap.p_value is not None and tukey(gap.p_value, len(scores)) >= LEVEL
-        other.best = gap.mean <= 0 or unclear
+        return 1 if gap.mean <= 0 else gap.p_value or 0
+
+    def is_beaten(row: int, left: list[int]) -> bool:
+        if not row or p_value(0, row) >= LEVEL:
+            return False
+        others = [STRICTER * p_value(rival, row) for rival in left[1:RIVALS] if rival < row]
+        return tukey(min([p_value(0, row), *others]), len(left)) < LEVEL
+
+    left = list(range(len(ranked)))
+    while len(kept := [row for row in left if not is_beaten(row, left)]) < len(left):
+        left = kept
+    for row in left:
+        ranked[row].best = True
