@@ -123,3 +123,8 @@ def test_every_shipped_method_has_a_citation_and_describes_its_options(plugin):
     options = options_class(plugin)
     assert plugin.citation.year > 2000
     assert [name for name in options.model_fields if not description(options, name)] == []
+
+
+def test_baseline_plus_plus_does_not_centre_its_features(photos):
+    """That cost it 4.5 points at 1-shot on CIFAR-FS's validation classes."""
+    assert small_run("baseline++", photos).options["centre"] is False

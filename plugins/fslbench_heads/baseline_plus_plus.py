@@ -1,11 +1,16 @@
 """Baseline++."""
 
 import fslbench
-from fslbench_heads.finetune import FineTune
+from fslbench_heads.finetune import FineTune, FineTuneOptions
+
+
+class BaselinePlusPlusOptions(FineTuneOptions):
+    # Its pretraining trains only the features' directions, and centring would mix their lengths in.
+    centre: bool = False
 
 
 class BaselinePlusPlus(FineTune):
-    """`finetune` on the `cosine` pretraining.
+    """`finetune` on the `cosine` pretraining, without centring.
 
     The head starts at the class means, and not at random.
     """
@@ -20,6 +25,7 @@ class BaselinePlusPlus(FineTune):
         "Not compared with its authors' code. Its head was scored beside the paper's on "
         "validation classes.",
     )
+    options: BaselinePlusPlusOptions
     default_pretraining = "cosine"
 
     @classmethod
