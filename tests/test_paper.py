@@ -60,6 +60,8 @@ def test_tables_fit_a_two_column_paper():
         wide,
         narrow,
         latex(suite="reference-ablation", columns=["cr", "ar"], baseline="logreg"),
+        latex(suite="reference-methods"),
+        latex(suite="reference-clip"),
         latex(suite="reference", datasets=["omniglot"], published=True),
         latex(suite="reference-deep", show=["worst", "times"]),
         fslbench.table(format="latex", caption="100% of {it} & more", latex_label="a}b"),

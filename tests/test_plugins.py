@@ -90,7 +90,7 @@ def test_nothing_is_reused_where_no_source_can_be_read(photos):
 
 
 def test_every_plugin_in_the_tutorial_runs(cli):
-    page = (ROOT / "docs/plugins.md").read_text(encoding="utf-8")
+    page = "".join(path.read_text(encoding="utf-8") for path in ROOT.glob("docs/plugins*.md"))
     files = re.findall(r"```python\n# (\w+\.py)\n(.*?)```", page, re.DOTALL)
     commands = re.findall(r"^fslbench (.*--plugin.*)$", page, re.MULTILINE)
     assert len(files) >= 3

@@ -1,20 +1,20 @@
 """The docs say what the reference records hold. `python -m benchmarks.reference` rewrites them."""
 
+import json
 import re
 import tomllib
 from xml.etree import ElementTree
 
 import pytest
 
+import fslbench
+from benchmarks.reference.api_pages import FOR_METHODS, FOR_PARTS, FOR_USERS, RETURNED
 from benchmarks.reference.gains import FIGURE, gain_text, gains
-from benchmarks.reference.pages import BLOCK, PAGES, TABLES, with_current_tables
-from benchmarks.reference.records import RECORDS, ROOT, SHOTS
-from fslbench.reporting.selection import Selection
-from fslbench.results.store import ResultStore
+from benchmarks.reference.pages import BLOCK, PAGES, RESULTS, TABLES, with_current_tables
+from benchmarks.reference.records import SHOTS, runs_of
 from fslbench.suites.suite import SHIPPED, load_suite
 from fslbench_d2gan.d2gan import PAPER
-
-README = ["--dataset", "cifar100", "--dataset", "mini-imagenet"]
+from samples import SMALL_FLAGS, write
 
 
 def test_the_pages_hold_the_tables_of_the_records():
@@ -24,10 +24,20 @@ def test_the_pages_hold_the_tables_of_the_records():
         assert page == with_current_tables(page)
 
 
-def test_the_readme_holds_the_output_of_the_command(cli):
-    output = cli(f"table --results {RECORDS} --suite reference --format markdown", *README).out
-    assert "ProtoNet" in output
-    assert output in (ROOT / "README.md").read_text(encoding="utf-8")
+def test_the_api_reference_has_every_public_name():
+    sections = (*FOR_USERS.values(), *FOR_METHODS.values(), *FOR_PARTS.values())
+    assert sorted(" ".join(sections).split()) == sorted([*fslbench.__all__, *RETURNED])
+
+
+def test_the_readmes_method_can_be_compared(cli, photos):
+    page = PAGES[0].read_text(encoding="utf-8")
+    write("mine.py", re.search(r"# mine.py\n(.*?)```", page, re.DOTALL)[1])
+    for command in re.search(r"```sh\n(fslbench run --method mine.*?)```", page, re.S)[
+        1
+    ].splitlines():
+        reply = cli(command.removeprefix("fslbench").replace("cifar100", f"{photos} {SMALL_FLAGS}"))
+        assert reply.status == 0, reply.err
+    assert "mine [small, smoke] minus logreg" in reply.out
 
 
 def test_the_figure_holds_the_gains_of_the_records():
@@ -35,12 +45,24 @@ def test_the_figure_holds_the_gains_of_the_records():
     assert labels == [gain_text(gain) for shots in SHOTS for gain in gains(shots).values()]
 
 
-@pytest.mark.parametrize("name", [name for name in TABLES if name in SHIPPED])
-def test_each_run_of_a_suite_has_one_record_on_the_complete_dataset(name):
-    suite = load_suite(name)
-    records = Selection(ResultStore(RECORDS).records(), suite=name).records
-    assert len(records) == len(suite.requests)
-    assert not any(record.partial or record.generated for record in records)
+@pytest.mark.parametrize("name", RESULTS)
+def test_each_run_of_a_table_has_one_record_on_the_complete_dataset(name):
+    suite = RESULTS[name]["suite"]
+    for dataset in RESULTS[name]["datasets"]:
+        records = runs_of(suite, dataset)
+        # A method that uses no class names is skipped without shots.
+        requests = [
+            each
+            for each in load_suite(suite).requests
+            if each.dataset == dataset and (each.shots or each.method != "logreg")
+        ]
+        assert len(records) == len(requests)
+        assert not any(record.partial or record.generated for record in records)
+
+
+def test_the_main_methods_have_three_independent_trainings():
+    cells = json.loads(TABLES["main"](format="json"))
+    assert {cell["trainings"] for cell in cells} == {3}
 
 
 def test_the_suite_of_the_papers_second_stage_has_the_papers_settings():
@@ -48,9 +70,16 @@ def test_the_suite_of_the_papers_second_stage_has_the_papers_settings():
     assert suite["methods"][-1]["options"] == PAPER | {"noise": "none"}
 
 
-@pytest.mark.parametrize(
-    "page", [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")], ids=lambda p: p.name
-)
-def test_links_lead_to_files(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+def anchors(page):
+    """As GitHub makes them from the headings."""
+    headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w\- ]", "", each.lower()).replace(" ", "-") for each in headings}
+
+
+@pytest.mark.parametrize("page", [*PAGES, PAGES[0].with_name("CHANGELOG.md")], ids=lambda p: p.name)
+def test_links_lead_to_files_and_headings(page):
+    links = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8"))
+    for file, anchor in links:
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        assert not anchor or anchor in anchors(target), f"{file}#{anchor}"

@@ -1,34 +1,60 @@
-"""A page's tables, each of which stands between `<!-- table: NAME -->` and `<!-- end -->`."""
+"""The manual's tables, each of which stands between `<!-- table: NAME -->` and `<!-- end -->`."""
 
 import re
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import fslbench
-from benchmarks.reference.methods import by_family
+from benchmarks.reference.api_pages import FOR_METHODS, FOR_PARTS, FOR_USERS, api
+from benchmarks.reference.method_page import by_family
 from benchmarks.reference.published import beside_published
-from benchmarks.reference.records import RECORDS, ROOT
+from benchmarks.reference.records import (
+    CIFAR,
+    METAGAN_MAML,
+    METAGAN_RN,
+    MINI,
+    OMNIGLOT,
+    RECORDS,
+    ROOT,
+)
 
-PAGES = (ROOT / "README.md", ROOT / "docs/results.md", ROOT / "docs/methods.md")
+PAGES = (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
 BLOCK = re.compile(r"(?P<start><!-- table: (?P<name>\S+) -->).*?(?P<end><!-- end -->)", re.DOTALL)
 
-_table = partial(fslbench.table, RECORDS, format="markdown")
+HEADLINE = ["protonet", METAGAN_MAML, METAGAN_RN, "svm", "logreg", "d2gan"]
+# The arguments of `fslbench.table`.
+RESULTS: dict[str, dict[str, Any]] = {
+    "headline": {"suite": "reference", "datasets": [CIFAR], "methods": HEADLINE, "caption": ""},
+    "main": {"suite": "reference", "datasets": [OMNIGLOT, CIFAR]},
+    "heads": {"suite": "reference-features", "datasets": [CIFAR], "baseline": "logreg"},
+    "ablation": {"suite": "reference-ablation", "datasets": [CIFAR], "baseline": "logreg"},
+    "paper-stage2": {"suite": "d2gan-paper-stage2", "datasets": [CIFAR], "baseline": "logreg"},
+    "trained": {"suite": "reference-methods", "datasets": [CIFAR]},
+    "on-pretrainings": {"suite": "reference-pretrainings", "datasets": [CIFAR]},
+    "transductive": {"suite": "reference-transductive", "datasets": [CIFAR]},
+    "eurosat": {"suite": "reference-clip", "datasets": ["eurosat"]},
+    "caltech101": {"suite": "reference-clip", "datasets": ["caltech101"]},
+}
+# These have records of version 0.1.0, which answer only a part of their suites.
+EARLIER_RESULTS: dict[str, dict[str, Any]] = {
+    "mini": {"suite": "reference", "datasets": [MINI]},
+    "deep": {"suite": "reference-deep", "baseline": "logreg"},
+    "wide": {"suite": "reference-wide", "baseline": "logreg"},
+    "semi-supervised": {"suite": "reference-semi-supervised"},
+    "protonet-paper": {"suite": "reference-protonet-paper"},
+}
 TABLES: dict[str, Callable[[], str]] = {
-    "headline": partial(_table, suite="reference", datasets=["cifar100", "mini-imagenet"]),
-    "reference": partial(_table, suite="reference", width=120),
-    "reference-features": partial(_table, suite="reference-features"),
-    "reference-ablation": partial(
-        _table, suite="reference-ablation", columns=["cr", "ar"], baseline="logreg"
-    ),
-    "reference-wide": partial(_table, suite="reference-wide", baseline="logreg"),
-    "reference-deep": partial(_table, suite="reference-deep", baseline="logreg"),
-    "reference-protonet-paper": partial(_table, suite="reference-protonet-paper"),
-    "reference-semi-supervised": partial(_table, suite="reference-semi-supervised"),
-    "d2gan-paper-stage2": partial(_table, suite="d2gan-paper-stage2", baseline="logreg"),
-    "cub50": partial(_table, datasets=["cub"], baseline="logreg"),
+    **{
+        name: partial(fslbench.table, RECORDS, format="markdown", **arguments)
+        for name, arguments in (RESULTS | EARLIER_RESULTS).items()
+    },
     "published": beside_published,
     "methods": partial(by_family, "method"),
     "pretrainings": partial(by_family, "pretraining"),
+    "api": partial(api, FOR_USERS),
+    "api-methods": partial(api, FOR_METHODS),
+    "api-parts": partial(api, FOR_PARTS),
 }
 
 

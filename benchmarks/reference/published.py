@@ -1,66 +1,68 @@
 """A table of our accuracies beside the published ones."""
 
+from statistics import fmean
+
 import pandas as pd
 from tabulate import tabulate
 
-from benchmarks.reference import records as runs
+from benchmarks.reference.records import (
+    CIFAR,
+    MAML,
+    METAGAN_MAML,
+    METAGAN_RN,
+    MINI,
+    OMNIGLOT,
+    RN,
+    SHOTS,
+    runs_of,
+)
 from fslbench.reporting.names import TRANSDUCTIVE
 from fslbench.reporting.published import FIGURES
 from fslbench.results.selectors import select
-from fslbench.results.store import ResultStore
+from fslbench.results.titles import dataset_name
 
 D2GAN, METAGAN, R2D2 = "D²GAN paper", "MetaGAN paper", "R2-D2 paper"
-# Our data and method, then the source and name of the nearest published row.
+# Our suite, dataset and method, then the source and name of the nearest published row.
 COUNTERPARTS = [
-    (runs.OMNIGLOT, "protonet", METAGAN, "ProtoNet"),
-    (runs.OMNIGLOT, runs.MAML, METAGAN, "MAML"),
-    (runs.OMNIGLOT, runs.METAGAN_MAML, METAGAN, "MetaGAN+MAML"),
-    (runs.OMNIGLOT, runs.RN, METAGAN, "RN"),
-    (runs.OMNIGLOT, runs.METAGAN_RN, METAGAN, "MetaGAN+RN"),
-    (runs.FEW_SAMPLES, runs.RN, METAGAN, "RN, labelled samples only"),
-    (runs.FEW_SAMPLES, runs.METAGAN_RN, METAGAN, "MetaGAN+RN, sample-level semi-supervised"),
-    (runs.FEW_TASKS, runs.RN, METAGAN, "RN, labelled tasks only"),
-    (runs.FEW_TASKS, runs.METAGAN_RN, METAGAN, "MetaGAN+RN, task-level semi-supervised"),
-    (runs.CIFAR_FS, "protonet", R2D2, "ProtoNet"),
-    (runs.CIFAR_FS, runs.MAML, R2D2, "MAML"),
-    (runs.CIFAR_FS, runs.RN, R2D2, "Relation Net"),
-    (runs.TRINET, "svm", D2GAN, "ResNet18 + SVM"),
-    (runs.TRINET, runs.D2GAN, D2GAN, "D²GAN"),
-    (runs.MINI_SMALL, "svm", D2GAN, "ResNet18 + SVM"),
-    (runs.MINI_SMALL, runs.D2GAN, D2GAN, "D²GAN"),
-    (runs.MINI_DEEP, "svm", D2GAN, "ResNet18 + SVM"),
-    (runs.MINI_DEEP, runs.D2GAN, D2GAN, "D²GAN"),
-    (runs.MINI_IMAGENET, "protonet", METAGAN, "ProtoNet"),
-    (runs.MINI_IMAGENET, runs.MAML, METAGAN, "MAML, one first-order step"),
-    (runs.MINI_IMAGENET, runs.METAGAN_MAML, METAGAN, "MetaGAN+MAML, one first-order step"),
-    (runs.MINI_IMAGENET, runs.RN, METAGAN, "RN"),
-    (runs.MINI_IMAGENET, runs.METAGAN_RN, METAGAN, "MetaGAN+RN"),
+    ("reference", OMNIGLOT, "protonet", METAGAN, "ProtoNet"),
+    ("reference", OMNIGLOT, MAML, METAGAN, "MAML"),
+    ("reference", OMNIGLOT, METAGAN_MAML, METAGAN, "MetaGAN+MAML"),
+    ("reference", OMNIGLOT, RN, METAGAN, "RN"),
+    ("reference", OMNIGLOT, METAGAN_RN, METAGAN, "MetaGAN+RN"),
+    ("reference", CIFAR, "protonet", R2D2, "ProtoNet"),
+    ("reference", CIFAR, MAML, R2D2, "MAML"),
+    ("reference", CIFAR, RN, R2D2, "Relation Net"),
+    ("reference-wide", CIFAR, "svm", D2GAN, "ResNet18 + SVM"),
+    ("reference-wide", CIFAR, "d2gan", D2GAN, "D²GAN"),
+    ("reference-deep", MINI, "svm", D2GAN, "ResNet18 + SVM"),
+    ("reference-deep", MINI, "d2gan", D2GAN, "D²GAN"),
+    ("reference", MINI, "protonet", METAGAN, "ProtoNet"),
+    ("reference", MINI, MAML, METAGAN, "MAML, one first-order step"),
+    ("reference", MINI, METAGAN_MAML, METAGAN, "MetaGAN+MAML, one first-order step"),
+    ("reference", MINI, RN, METAGAN, "RN"),
+    ("reference", MINI, METAGAN_RN, METAGAN, "MetaGAN+RN"),
 ]
 
 
 def beside_published() -> str:
-    records = ResultStore(runs.RECORDS).records()
     figures = pd.read_csv(FIGURES, keep_default_na=False)
     papers = figures.groupby(["source", "method", "dataset", "ways"])
     lines = []
-    for data, method, source, name in COUNTERPARTS:
-        ours = [
-            run
-            for shots in runs.SHOTS
-            for run in select(records, runs.selector(method, data, shots))
-        ]
-        theirs = papers.get_group((source, name, ours[0].dataset, ours[0].ways))
+    for suite, dataset, method, source, name in COUNTERPARTS:
+        runs = select(runs_of(suite, dataset), method)
+        first, theirs = runs[0], papers.get_group((source, name, dataset, runs[0].ways))
+        means = [fmean(run.accuracy for run in runs if run.shots == shots) for shots in SHOTS]
         mark = f" {TRANSDUCTIVE}" if "transductive" in theirs.marks.iloc[0] else ""
-        on_cpu = ours[0].hardware["device"] == "cpu"
         lines.append(
             [
-                runs.TITLES[data],
-                f"`{ours[0].method}`" + (" control" if method in (runs.MAML, runs.RN) else ""),
-                " / ".join(f"{run.accuracy:.2f}" for run in ours),
-                f"{ours[0].seconds['training'] / 60:.0f}" if on_cpu else "on a GPU",
+                dataset_name(dataset, first.split),
+                f"`{first.method}`" + (" control" if method in (MAML, RN) else ""),
+                len({run.seed for run in runs}),
+                f"{fmean(run.seconds['training'] for run in runs) / 60:.0f}",
+                " / ".join(f"{mean:.2f}" for mean in means),
                 " / ".join(map(str, theirs.accuracy)) + mark,
                 f"{source}: {name}",
             ]
         )
-    headings = ["Data", "Method", "Ours", "Minutes of training", "Published", "From"]
+    headings = ["Data", "Method", "Seeds", "Minutes", "Ours", "Published", "From"]
     return tabulate(lines, headings, "github", disable_numparse=True)

@@ -97,7 +97,7 @@ class Dataset:
         if found is None:
             raise UserError(
                 f"Found no images of {self.name} in {source}. Expected one folder of images for "
-                "each class, a CSV of path and label, or another layout in docs/datasets.md."
+                "each class, a CSV of path and label, or another layout in docs/formats.md."
             )
         return found
 

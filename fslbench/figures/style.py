@@ -21,6 +21,7 @@ MARKERS = "os^Dv<>P"
 STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # A dollar sign in a user's name is just that.
     "svg.fonttype": "none",
+    "svg.hashsalt": "fslbench",  # The same runs then give the same file.
     "pdf.fonttype": 42,  # Publishers refuse Type 3 fonts.
     "font.size": 8,
     "axes.titlesize": 8,

@@ -14,7 +14,7 @@ from fslbench.support.errors import UserError
 
 HOW_TO_CHANGE_PRETRAINING = (
     "To change how the backbone is trained, subclass fslbench.Pretraining and choose it with "
-    "--pretraining (see docs/plugins.md)."
+    "--pretraining (see docs/plugins-training.md)."
 )
 
 
