@@ -50,12 +50,7 @@ def test_each_run_of_a_table_has_one_record_on_the_complete_dataset(name):
     suite = RESULTS[name]["suite"]
     for dataset in RESULTS[name]["datasets"]:
         records = runs_of(suite, dataset)
-        # A method that uses no class names is skipped without shots.
-        requests = [
-            each
-            for each in load_suite(suite).requests
-            if each.dataset == dataset and (each.shots or each.method != "logreg")
-        ]
+        requests = [each for each in load_suite(suite).requests if each.dataset == dataset]
         assert len(records) == len(requests)
         assert not any(record.partial or record.generated for record in records)
 

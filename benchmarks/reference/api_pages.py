@@ -62,7 +62,7 @@ def _entry(name: str) -> Iterator[str]:
         yield docstring
         return
     yield docstring
-    if (base := subject.__base__.__name__) in fslbench.__all__:
+    if hasattr(fslbench, base := subject.__base__.__name__):
         yield f"It is a subclass of [`{base}`](#{base.lower()})."
     if members := list(_members(subject)):
         yield "\n".join(members)

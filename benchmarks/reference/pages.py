@@ -36,7 +36,7 @@ RESULTS: dict[str, dict[str, Any]] = {
     "eurosat": {"suite": "reference-clip", "datasets": ["eurosat"]},
     "caltech101": {"suite": "reference-clip", "datasets": ["caltech101"]},
 }
-# These have records of version 0.1.0, which answer only a part of their suites.
+# These still have records of version 0.1.0, and some answer only a part of their suite.
 EARLIER_RESULTS: dict[str, dict[str, Any]] = {
     "mini": {"suite": "reference", "datasets": [MINI]},
     "deep": {"suite": "reference-deep", "baseline": "logreg"},

@@ -18,7 +18,7 @@ def grad_function(method: Any, task: fslbench.Task) -> Grad:
     """The gradient of a `FineTune`'s loss in its weights: in closed form if that is known."""
     own = type(method)
     deriver = next(base for base in own.__mro__ if "quick_grad" in vars(base))
-    if all(getattr(own, part) is getattr(deriver, part) for part in deriver.derived_from):
+    if all(getattr(own, part) is getattr(deriver, part) for part in deriver.derived_from):  # type: ignore[attr-defined]
         return method.quick_grad(task)
     return by_autograd(method, task)
 
