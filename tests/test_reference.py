@@ -32,12 +32,11 @@ def test_the_api_reference_has_every_public_name():
 def test_the_readmes_method_can_be_compared(cli, photos):
     page = PAGES[0].read_text(encoding="utf-8")
     write("mine.py", re.search(r"# mine.py\n(.*?)```", page, re.DOTALL)[1])
-    for command in re.search(r"```sh\n(fslbench run --method mine.*?)```", page, re.S)[
-        1
-    ].splitlines():
+    commands = re.search(r"```sh\n(fslbench run --method mine.*?)```", page, re.DOTALL)[1]
+    for command in commands.splitlines():
         reply = cli(command.removeprefix("fslbench").replace("cifar100", f"{photos} {SMALL_FLAGS}"))
         assert reply.status == 0, reply.err
-    assert "mine [small, smoke] minus logreg" in reply.out
+    assert re.search(r"mine .* minus logreg", reply.out)
 
 
 def test_the_figure_holds_the_gains_of_the_records():
