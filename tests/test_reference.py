@@ -54,6 +54,14 @@ def test_each_run_of_a_table_has_one_record_on_the_complete_dataset(name):
         assert not any(record.partial or record.generated for record in records)
 
 
+@pytest.mark.parametrize("name", ["reference-deep", "reference-wide", "reference-protonet-paper"])
+def test_each_run_of_an_earlier_suite_has_one_record_on_the_complete_dataset(name):
+    requests = load_suite(name).requests
+    records = runs_of(name, requests[0].dataset)
+    assert len(records) == len(requests)
+    assert not any(record.partial or record.generated for record in records)
+
+
 def test_the_main_methods_have_three_independent_trainings():
     cells = json.loads(TABLES["main"](format="json"))
     assert {cell["trainings"] for cell in cells} == {3}

@@ -9,6 +9,7 @@ from dataclasses import is_dataclass
 from typing import Any
 
 import fslbench
+from fslbench.methods.options import Options, description
 from fslbench.results.comparison import Comparison
 from fslbench.runs.classifier import Prediction
 from fslbench.runs.conformance import Verdicts
@@ -54,7 +55,8 @@ def api(sections: dict[str, str]) -> str:
 
 def _entry(name: str) -> Iterator[str]:
     subject = inspect.unwrap(RETURNED.get(name) or getattr(fslbench, name))
-    node, _ = _source(subject)
+    source = inspect.getsource(subject)
+    node: Any = ast.parse(source).body[0]
     if not (docstring := ast.get_docstring(node)):
         raise ValueError(f"fslbench.{name} needs a docstring.")
     if isinstance(node, ast.FunctionDef):
@@ -64,23 +66,19 @@ def _entry(name: str) -> Iterator[str]:
     yield docstring
     if hasattr(fslbench, base := subject.__base__.__name__):
         yield f"It is a subclass of [`{base}`](#{base.lower()})."
-    if members := list(_members(subject)):
+    if members := list(_members(subject, node, source.splitlines())):
         yield "\n".join(members)
 
 
-def _source(subject: Any) -> tuple[Any, list[str]]:
-    text = inspect.getsource(subject)
-    return ast.parse(text).body[0], text.splitlines()
-
-
-def _members(owner: type) -> Iterator[str]:
+def _members(owner: type, definition: ast.ClassDef, lines: list[str]) -> Iterator[str]:
     """Its fields, and the attributes and functions that are explained. The rest is internal."""
-    definition, lines = _source(owner)
     is_plain_data = is_dataclass(owner) or issubclass(owner, tuple)
     for node in definition.body:
         match node:
             case ast.AnnAssign(ast.Name(name)) | ast.Assign([ast.Name(name)]) if name[0] != "_":
-                if (text := _explanation(node, lines)) or is_plain_data:
+                described = issubclass(owner, Options) and description(owner, name)
+                text = described or _comment(node, lines)
+                if text or is_plain_data:
                     yield f"- `{_declaration(name, node)}`{_after_a_colon(text)}"
             case ast.FunctionDef(name) if name[0] != "_" and ast.get_docstring(node):
                 yield f"- `{_call(node)}`{_after_a_colon(ast.get_docstring(node) or '')}"
@@ -107,11 +105,8 @@ def _call(function: ast.FunctionDef) -> str:
     return f"{function.name}({', '.join(names)})"
 
 
-def _explanation(node: Any, lines: list[str]) -> str:
-    """An option's description, or else the comment beside an attribute or above it."""
-    for keyword in getattr(node.value, "keywords", ()):
-        if keyword.arg == "description":
-            return str(ast.literal_eval(keyword.value))
+def _comment(node: ast.stmt, lines: list[str]) -> str:
+    """The comments above an attribute and beside it."""
     above = re.search(r"(\n *# .*)*$", "\n".join(lines[: node.lineno - 1]))
     beside = lines[node.lineno - 1].partition("  # ")[2]
     return " ".join([re.sub(r"\n *# ", " ", above[0] if above else ""), beside]).strip()

@@ -1,13 +1,16 @@
 """A figure of each GAN's gain over its control."""
 
+from itertools import product
+
 from benchmarks.reference import records as runs
 from fslbench.figures.style import HIGHLIGHTED, MUTED, new_canvas, save
 from fslbench.reporting.scores import with_interval
 from fslbench.results.comparison import Comparison, compare_among
 from fslbench.results.statistics import LEVEL
+from fslbench.results.titles import dataset_name
 
 FIGURE = runs.ROOT / "docs/gains.svg"
-DATASETS = {runs.OMNIGLOT: "Omniglot", runs.CIFAR: "CIFAR-FS"}
+DATASETS = (runs.OMNIGLOT, runs.CIFAR)
 RIVALS = {
     "D²GAN": ("d2gan", "logreg"),
     "MetaGAN+MAML": (runs.METAGAN_MAML, runs.MAML),
@@ -16,13 +19,12 @@ RIVALS = {
 
 
 def gains(shots: int) -> dict[str, Comparison]:
-    return {
-        f"{name}: {title}": comparison
-        for name, pair in RIVALS.items()
-        for dataset, title in DATASETS.items()
-        for comparison in compare_among(runs.runs_of("reference", dataset), *pair)
-        if comparison.shots == shots
-    }
+    found = {}
+    for (name, pair), dataset in product(RIVALS.items(), DATASETS):
+        records = [run for run in runs.runs_of("reference", dataset) if run.shots == shots]
+        (gain,) = compare_among(records, *pair)
+        found[f"{name}: {dataset_name(dataset, records[0].split)}"] = gain
+    return found
 
 
 def gain_text(gain: Comparison) -> str:

@@ -18,6 +18,7 @@ from benchmarks.reference.records import (
 )
 from fslbench.reporting.names import TRANSDUCTIVE
 from fslbench.reporting.published import FIGURES
+from fslbench.results.pooling import Pool
 from fslbench.results.selectors import select
 from fslbench.results.titles import dataset_name
 
@@ -51,15 +52,15 @@ def beside_published() -> str:
     for suite, dataset, method, source, name in COUNTERPARTS:
         runs = select(runs_of(suite, dataset), method)
         first, theirs = runs[0], papers.get_group((source, name, dataset, runs[0].ways))
-        means = [fmean(run.accuracy for run in runs if run.shots == shots) for shots in SHOTS]
+        pools = [Pool([run for run in runs if run.shots == shots]) for shots in SHOTS]
         mark = f" {TRANSDUCTIVE}" if "transductive" in theirs.marks.iloc[0] else ""
         lines.append(
             [
                 dataset_name(dataset, first.split),
                 f"`{first.method}`" + (" control" if method in (MAML, RN) else ""),
-                len({run.seed for run in runs}),
+                len(pools[0].trainings),
                 f"{fmean(run.seconds['training'] for run in runs) / 60:.0f}",
-                " / ".join(f"{mean:.2f}" for mean in means),
+                " / ".join(f"{pool.accuracy.shown.mean:.2f}" for pool in pools),
                 " / ".join(map(str, theirs.accuracy)) + mark,
                 f"{source}: {name}",
             ]

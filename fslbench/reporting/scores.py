@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
+from itertools import chain
 from statistics import fmean
 from typing import Any, NamedTuple
 
@@ -151,8 +152,10 @@ def _mark_best(scores: list[Score]) -> None:
     def is_beaten(row: int, left: list[int]) -> bool:
         if not row or p_value(0, row) >= LEVEL:
             return False
-        others = [STRICTER * p_value(rival, row) for rival in left[1:RIVALS] if rival < row]
-        return tukey(min([p_value(0, row), *others]), len(left)) < LEVEL
+        others = (STRICTER * p_value(rival, row) for rival in left[1:RIVALS] if rival < row)
+        # Lazily: the leader's test alone settles most rows.
+        p_values = chain([p_value(0, row)], others)
+        return any(each < LEVEL and tukey(each, len(left)) < LEVEL for each in p_values)
 
     left = list(range(len(ranked)))
     while len(kept := [row for row in left if not is_beaten(row, left)]) < len(left):
