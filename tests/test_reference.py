@@ -3,6 +3,7 @@
 import json
 import re
 import tomllib
+from collections import Counter
 from xml.etree import ElementTree
 
 import pytest
@@ -44,26 +45,19 @@ def test_the_figure_holds_the_gains_of_the_records():
     assert labels == [gain_text(gain) for shots in SHOTS for gain in gains(shots).values()]
 
 
-@pytest.mark.parametrize("name", RESULTS)
+@pytest.mark.parametrize("name", [name for name in RESULTS if name != "semi-supervised"])
 def test_each_run_of_a_table_has_one_record_on_the_complete_dataset(name):
     suite = RESULTS[name]["suite"]
-    for dataset in RESULTS[name]["datasets"]:
+    requested = Counter(request.dataset for request in load_suite(suite).requests)
+    for dataset in RESULTS[name].get("datasets", requested):
         records = runs_of(suite, dataset)
-        requests = [each for each in load_suite(suite).requests if each.dataset == dataset]
-        assert len(records) == len(requests)
+        assert len(records) == requested[dataset]
         assert not any(record.partial or record.generated for record in records)
 
 
-@pytest.mark.parametrize("name", ["reference-deep", "reference-wide", "reference-protonet-paper"])
-def test_each_run_of_an_earlier_suite_has_one_record_on_the_complete_dataset(name):
-    requests = load_suite(name).requests
-    records = runs_of(name, requests[0].dataset)
-    assert len(records) == len(requests)
-    assert not any(record.partial or record.generated for record in records)
-
-
-def test_the_main_methods_have_three_independent_trainings():
-    cells = json.loads(TABLES["main"](format="json"))
+@pytest.mark.parametrize("name", ["main", "cross-domain", "heads", "ablation"])
+def test_the_main_methods_have_three_independent_trainings(name):
+    cells = json.loads(TABLES[name](format="json"))
     assert {cell["trainings"] for cell in cells} == {3}
 
 

@@ -10,7 +10,6 @@ from fslbench.results.statistics import LEVEL
 from fslbench.results.titles import dataset_name
 
 FIGURE = runs.ROOT / "docs/gains.svg"
-DATASETS = (runs.OMNIGLOT, runs.CIFAR)
 RIVALS = {
     "D²GAN": ("d2gan", "logreg"),
     "MetaGAN+MAML": (runs.METAGAN_MAML, runs.MAML),
@@ -20,7 +19,7 @@ RIVALS = {
 
 def gains(shots: int) -> dict[str, Comparison]:
     found = {}
-    for (name, pair), dataset in product(RIVALS.items(), DATASETS):
+    for (name, pair), dataset in product(RIVALS.items(), runs.MAIN_DATASETS):
         records = [run for run in runs.runs_of("reference", dataset) if run.shots == shots]
         (gain,) = compare_among(records, *pair)
         found[f"{name}: {dataset_name(dataset, records[0].split)}"] = gain
@@ -33,7 +32,7 @@ def gain_text(gain: Comparison) -> str:
 
 def draw_gains() -> None:
     with new_canvas() as figure, FIGURE.open("wb") as file:
-        figure.set_size_inches(8, 2.2)
+        figure.set_size_inches(8, 2.8)
         figure.supxlabel("GAN minus its control, in points of accuracy (95% interval)", size=8)
         panels = figure.subplots(1, len(runs.SHOTS), sharex=True, sharey=True)
         for shots, axes in zip(runs.SHOTS, panels, strict=True):

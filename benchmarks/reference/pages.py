@@ -26,28 +26,27 @@ HEADLINE = ["protonet", METAGAN_MAML, METAGAN_RN, "svm", "logreg", "d2gan"]
 # The arguments of `fslbench.table`.
 RESULTS: dict[str, dict[str, Any]] = {
     "headline": {"suite": "reference", "datasets": [CIFAR], "methods": HEADLINE, "caption": ""},
-    "main": {"suite": "reference", "datasets": [OMNIGLOT, CIFAR]},
-    "heads": {"suite": "reference-features", "datasets": [CIFAR], "baseline": "logreg"},
-    "ablation": {"suite": "reference-ablation", "datasets": [CIFAR], "baseline": "logreg"},
+    "main": {"suite": "reference"},
+    "cross-domain": {"suite": "reference-cross-domain"},
+    "heads": {"suite": "reference-features", "datasets": [CIFAR, MINI], "baseline": "logreg"},
+    "ablation": {"suite": "reference-ablation", "baseline": "logreg"},
+    "on-clip": {"suite": "reference-on-clip", "baseline": "logreg"},
+    "on-dinov2": {"suite": "reference-on-dinov2", "baseline": "logreg"},
     "paper-stage2": {"suite": "d2gan-paper-stage2", "datasets": [CIFAR], "baseline": "logreg"},
     "trained": {"suite": "reference-methods", "datasets": [CIFAR]},
     "on-pretrainings": {"suite": "reference-pretrainings", "datasets": [CIFAR]},
     "transductive": {"suite": "reference-transductive", "datasets": [CIFAR]},
     "eurosat": {"suite": "reference-clip", "datasets": ["eurosat"]},
     "caltech101": {"suite": "reference-clip", "datasets": ["caltech101"]},
-}
-# These still have records of version 0.1.0, and some answer only a part of their suite.
-EARLIER_RESULTS: dict[str, dict[str, Any]] = {
-    "mini": {"suite": "reference", "datasets": [MINI]},
     "deep": {"suite": "reference-deep", "baseline": "logreg"},
     "wide": {"suite": "reference-wide", "baseline": "logreg"},
-    "semi-supervised": {"suite": "reference-semi-supervised"},
+    "semi-supervised": {"suite": "reference-semi-supervised", "datasets": [OMNIGLOT]},
     "protonet-paper": {"suite": "reference-protonet-paper"},
 }
 TABLES: dict[str, Callable[[], str]] = {
     **{
         name: partial(fslbench.table, RECORDS, format="markdown", **arguments)
-        for name, arguments in (RESULTS | EARLIER_RESULTS).items()
+        for name, arguments in RESULTS.items()
     },
     "published": beside_published,
     "methods": partial(by_family, "method"),

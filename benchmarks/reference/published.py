@@ -35,6 +35,8 @@ COUNTERPARTS = [
     ("reference", CIFAR, RN, R2D2, "Relation Net"),
     ("reference-wide", CIFAR, "svm", D2GAN, "ResNet18 + SVM"),
     ("reference-wide", CIFAR, "d2gan", D2GAN, "D²GAN"),
+    ("reference", MINI, "svm", D2GAN, "ResNet18 + SVM"),
+    ("reference", MINI, "d2gan", D2GAN, "D²GAN"),
     ("reference-deep", MINI, "svm", D2GAN, "ResNet18 + SVM"),
     ("reference-deep", MINI, "d2gan", D2GAN, "D²GAN"),
     ("reference", MINI, "protonet", METAGAN, "ProtoNet"),

@@ -10,7 +10,7 @@ from fslbench.results.store import ResultStore
 ROOT = Path(__file__).parents[2]
 RECORDS = ROOT / "results/reference"
 SHOTS = (1, 5)
-OMNIGLOT, CIFAR, MINI = "omniglot", "cifar100", "mini-imagenet"
+MAIN_DATASETS = OMNIGLOT, CIFAR, MINI = "omniglot", "cifar100", "mini-imagenet"
 METAGAN_MAML, MAML = "metagan-maml:generator=true", "metagan-maml:generator=false"
 METAGAN_RN, RN = "metagan-rn:generator=true", "metagan-rn:generator=false"
 
