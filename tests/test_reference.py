@@ -45,7 +45,7 @@ def test_the_figure_holds_the_gains_of_the_records():
     assert labels == [gain_text(gain) for shots in SHOTS for gain in gains(shots).values()]
 
 
-@pytest.mark.parametrize("name", [name for name in RESULTS if name != "semi-supervised"])
+@pytest.mark.parametrize("name", RESULTS)
 def test_each_run_of_a_table_has_one_record_on_the_complete_dataset(name):
     suite = RESULTS[name]["suite"]
     requested = Counter(request.dataset for request in load_suite(suite).requests)
@@ -55,7 +55,7 @@ def test_each_run_of_a_table_has_one_record_on_the_complete_dataset(name):
         assert not any(record.partial or record.generated for record in records)
 
 
-@pytest.mark.parametrize("name", ["main", "cross-domain", "heads", "ablation"])
+@pytest.mark.parametrize("name", ["main", "cross-domain", "heads", "omniglot-heads", "ablation"])
 def test_the_main_methods_have_three_independent_trainings(name):
     cells = json.loads(TABLES[name](format="json"))
     assert {cell["trainings"] for cell in cells} == {3}

@@ -29,6 +29,7 @@ RESULTS: dict[str, dict[str, Any]] = {
     "main": {"suite": "reference"},
     "cross-domain": {"suite": "reference-cross-domain"},
     "heads": {"suite": "reference-features", "datasets": [CIFAR, MINI], "baseline": "logreg"},
+    "omniglot-heads": {"suite": "reference-features", "datasets": [OMNIGLOT], "baseline": "logreg"},
     "ablation": {"suite": "reference-ablation", "baseline": "logreg"},
     "on-clip": {"suite": "reference-on-clip", "baseline": "logreg"},
     "on-dinov2": {"suite": "reference-on-dinov2", "baseline": "logreg"},
