@@ -9,12 +9,12 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import fslbench
-from fslbench.engine import graphs
 from fslbench.engine.loop import Loop
 from fslbench.methods import feeds
 from fslbench.plugin.registry import Registry
 from fslbench.runs.experiment import Experiment
 from fslbench.specs.request import make_request
+from fslbench.tensors import graphs
 from fslbench_meta_learning import batching
 from fslbench_metric.protonet import ProtoNet
 
@@ -130,7 +130,7 @@ def test_a_subclass_is_not_replayed_unless_it_says_so(photos, monkeypatch, like_
         name = "mine"
 
     monkeypatch.setitem(graphs.GRAPHS, "cpu", TapedGraph)
-    trained(Mine, photos)
+    trained(Mine, photos, options={"optimizer": "adam"})
     assert TapedGraph.replays == 0
 
 

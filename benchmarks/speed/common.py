@@ -21,6 +21,7 @@ from fslbench.engine.loop import Loop
 from fslbench.methods.feeds import TrainingData
 from fslbench.runs.experiment import Experiment
 from fslbench.specs.request import make_request
+from fslbench.tensors.devices import true_float32
 from fslbench.tensors.weights import restore, snapshot
 
 
@@ -51,6 +52,7 @@ def our_evaluation(fitted: Fitter, count: int, embed_first: bool = False) -> Wor
     part, shape = fitted.benchmark.scored, fitted.benchmark.shape
     features = fitted.embedder.whole(part) if embed_first else None
 
+    @true_float32()
     def work() -> Done:
         episodes = sample(part, shape, count, stream("speed"))
         inputs = features or fitted.embedder.for_episodes(part, episodes)
@@ -69,6 +71,7 @@ def our_training(fitted: Fitter, units_per_step: int) -> Work:
     (stage,), method, data = fitted.stages, fitted.method, training_data(fitted)
     start = snapshot(method)
 
+    @true_float32()
     def work() -> Done:
         restore(method, start)
         with TemporaryDirectory() as folder:

@@ -14,7 +14,6 @@ import torch
 from torch import Tensor, nn
 
 from fslbench.engine.checkpoint import read_checkpoint, write_checkpoint
-from fslbench.engine.graphs import GRAPHS, Backward, Replayed
 from fslbench.engine.validation import clearly_better
 from fslbench.methods.feeds import TrainingData
 from fslbench.methods.method import Method
@@ -23,6 +22,7 @@ from fslbench.results.record import History, Point
 from fslbench.support.console import progress, say
 from fslbench.support.errors import UserError
 from fslbench.tensors.devices import seeded
+from fslbench.tensors.graphs import GRAPHS, Backward, Replayed
 from fslbench.tensors.meter import Meter
 from fslbench.tensors.weights import Tensors, restore, snapshot
 

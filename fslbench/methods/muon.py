@@ -4,6 +4,8 @@ torch's own Muon takes only matrices, and computes in bfloat16, which most CPUs 
 """
 
 from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -11,6 +13,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from fslbench.backbones.blocks import FEW_CHANNELS
+from fslbench.tensors.graphs import GRAPHS, Backward, Replayed
 
 NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 ITERATIONS = 3
@@ -26,26 +29,43 @@ def with_muon(optimizer: Optimizer, module: nn.Module, boost: float) -> Optimize
     """
     hidden = set(_normalised_weights(module))
 
+    @cache
+    def mover(weight: Tensor) -> Backward:
+        """On a GPU, launching a step's small kernels would take longer than the backward pass."""
+        move = partial(_move, weight, optimizer)
+        return Replayed(move, [], weight.device) if weight.device.type in GRAPHS else move
+
     @torch.no_grad()
     def step(*_: Any) -> None:
         for group in optimizer.param_groups:
             for weight in group["params"]:
-                if weight not in hidden or weight.grad is None:
-                    continue
-                state = optimizer.state[weight]
-                if not state:  # Adam loads no state that lacks a step.
-                    state.update(velocity=torch.zeros_like(weight), step=torch.zeros(()))
-                velocity = state["velocity"].mul_(MOMENTUM).add_(weight.grad)
-                nesterov = weight.grad.add(velocity, alpha=MOMENTUM).permute(0, 2, 3, 1)
-                direction = orthogonalised(nesterov.flatten(1)).reshape(nesterov.shape)
-                length = weight.norm()
-                size = boost * group["lr"] * length / direction.norm().clamp_min(1e-12)
-                weight.addcmul_(direction.permute(0, 3, 1, 2), size, value=-1)
-                weight.mul_(length / weight.norm())
-                weight.grad = None  # So the optimiser itself passes it over.
+                if weight in hidden and weight.grad is not None:
+                    mover(weight)(_Push(weight.grad, weight.new_full((), boost * group["lr"])))
+                    weight.grad = None  # So the optimiser itself passes it over.
 
     optimizer.register_step_pre_hook(step)
     return optimizer
+
+
+@dataclass
+class _Push:
+    grad: Tensor
+    rate: Tensor  # a share of the weight's length
+
+
+def _move(weight: Tensor, optimizer: Optimizer, push: _Push) -> Tensor:
+    """One step of one weight, in place. Returns the step's size."""
+    state = optimizer.state[weight]
+    if not state:  # Adam loads no state that lacks a step.
+        state.update(velocity=torch.zeros_like(weight), step=torch.zeros(()))
+    velocity = state["velocity"].mul_(MOMENTUM).add_(push.grad)
+    nesterov = push.grad.add(velocity, alpha=MOMENTUM).permute(0, 2, 3, 1)
+    direction = orthogonalised(nesterov.flatten(1)).reshape(nesterov.shape)
+    length = weight.norm()
+    size = push.rate * length / direction.norm().clamp_min(1e-12)
+    weight.addcmul_(direction.permute(0, 3, 1, 2), size, value=-1)
+    weight.mul_(length / weight.norm())
+    return size
 
 
 def _normalised_weights(module: nn.Module) -> Iterator[Tensor]:

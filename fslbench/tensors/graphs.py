@@ -1,7 +1,7 @@
 """Replays an update's forward and backward pass from a CUDA graph.
 
 A small network's step is hundreds of short kernels, and launching them takes longer than running
-them. The optimiser stays outside the graph, so any optimiser and schedule work.
+them. The optimiser stays outside that graph, so any optimiser and schedule work.
 """
 
 from collections.abc import Callable
