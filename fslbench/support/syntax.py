@@ -7,7 +7,7 @@ from typing import NamedTuple
 from fslbench.support.fingerprint import digest
 
 # Fields that say how something was spelt, or that follow from its place.
-_SPELLING = ("kind", "type_comment", "ctx")
+_SPELLING = ("kind", "type_comment", "ctx", "is_lazy")
 
 
 class Import(NamedTuple):
