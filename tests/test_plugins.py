@@ -75,6 +75,19 @@ def test_an_edit_to_a_helper_counts_too(lazy, photos, monkeypatch):
     assert accuracies[0] > 50 > accuracies[1]
 
 
+@pytest.mark.parametrize(("file", "counts"), [("theirs/__init__.py", False), ("ours.py", True)])
+def test_a_library_in_any_folder_is_not_a_helper(file, counts, photos, monkeypatch):
+    """As `pip install --target` leaves it, here among the user's own files."""
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    write("mine/theirs-1.0.dist-info/RECORD", "theirs/__init__.py,,\r\ntheirs/ours.py,,\r\n")
+    write("mine/theirs/__init__.py", "")
+    write("mine/ours.py", "")
+    write_plugin("mine/p.py", "nearest", header="import ours, theirs")
+    first = small_run("mine", photos, plugins=["mine/p.py"]).id
+    write(f"mine/{file}", "VERSION = 2")
+    assert (small_run("mine", photos, plugins=["mine/p.py"]).id != first) == counts
+
+
 def test_nothing_is_reused_where_no_source_can_be_read(photos):
     def with_sign(sign):
         class Signed(fslbench.Method):

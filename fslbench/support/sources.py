@@ -4,7 +4,7 @@ import ast
 import sys
 import uuid
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
+from functools import cache, lru_cache
 from importlib.machinery import PathFinder
 from importlib.util import resolve_name
 from pathlib import Path
@@ -153,7 +153,17 @@ def _is_helper(name: str, plugin_packages: Iterable[str]) -> bool:
     if package in plugin_packages or package.startswith("fslbench_"):
         return True
     file = _file_of(package) or _file_of(name)
-    return file is not None and not {"site-packages", "dist-packages"} & set(file.parts)
+    return file is not None and not _is_installed(file)
+
+
+@cache
+def _is_installed(file: Path) -> bool:
+    """Whether pip put this top-level module here, also with `--target` into any folder."""
+    if {"site-packages", "dist-packages"} & set(file.parts):
+        return True
+    folder = file.parents[1] if file.stem == "__init__" else file.parent
+    entry = f"\n{file.relative_to(folder).as_posix()},".encode()
+    return any(entry in b"\n" + each.read_bytes() for each in folder.glob("*.dist-info/RECORD"))
 
 
 def _file_of(name: str) -> Path | None:
