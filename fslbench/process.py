@@ -6,6 +6,8 @@ import platform
 import threading
 import time
 
+lazy import psutil
+
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # from glibc's malloc.h
 
 
@@ -19,7 +21,6 @@ def tune_allocator() -> None:
 
 def end_with(parent: int) -> None:
     """End this worker when its parent does, even by `kill -9`, which lets it clean up nothing."""
-    import psutil
 
     def watch(starter: int) -> None:
         while os.getppid() == starter and psutil.pid_exists(parent):

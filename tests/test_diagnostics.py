@@ -19,7 +19,7 @@ from samples import make_method, make_task, small_run, write_plugin
 @given(st.integers(0, 999), st.integers(1, 4), st.integers(2, 12))
 def test_balanced_accuracy_is_scikit_learns_in_each_episode(seed, episodes, queries):
     truth, chosen = np.random.default_rng(seed).integers(4, size=(2, episodes, queries))
-    expected = 100 * np.mean(list(map(metrics.balanced_accuracy_score, truth, chosen)))
+    expected = 100 * np.mean(list(map(metrics.balanced_accuracy_score, truth, chosen, strict=True)))
     numbers, right = np.arange(episodes).repeat(queries), (truth == chosen).ravel()
     assert balanced_accuracy(numbers, truth.ravel(), right) == pytest.approx(expected)
 

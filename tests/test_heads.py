@@ -25,9 +25,7 @@ def test_the_softmax_classifier_reaches_scikit_learns_optimum(penalty):
     task = make_task((32,), episodes=1, shots=5).map(fslbench.unit)
     task = replace(task, support=task.support[:, 3:], labels=task.labels[:, 3:])
     weights, bias = fit_softmax(task, penalty)
-    exact = LogisticRegression(
-        C=1 / (penalty * 22), class_weight="balanced", tol=1e-8, max_iter=1000
-    )
+    exact = LogisticRegression(alpha=penalty * 22, class_weight="balanced", tol=1e-8, max_iter=1000)
     expected = exact.fit(task.support[0], task.labels[0]).predict_proba(task.query[0])
     found = (weights @ task.query.mT + bias).softmax(1)[0].T
     assert found.numpy() == pytest.approx(expected, abs=0.01)
@@ -67,7 +65,7 @@ def test_the_softmax_fit_keeps_its_tolerance_in_any_batch(
     weights, _ = fit_softmax(task, penalty)
     first = replace(task, support=task.support[:1], labels=task.labels[:1])
     torch.testing.assert_close(fit_softmax(first, penalty)[0], weights[:1])
-    exact = LogisticRegression(C=(1 + (ways == 2)) / (penalty * ways * shots), tol=1e-10)
+    exact = LogisticRegression(alpha=penalty * ways * shots / (1 + (ways == 2)), tol=1e-10)
     optimum = torch.from_numpy(exact.fit(first.support[0], first.labels[0]).coef_)
     if ways == 2:  # scikit-learn keeps only the difference of the two rows.
         optimum = torch.cat([-optimum, optimum]) / 2

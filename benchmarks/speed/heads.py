@@ -149,7 +149,7 @@ def peer_d2gan() -> Work:
             made = method.generator(prototypes, noise, method.floor) * method.size
             points = method.normalised(torch.cat([task.support[0], made])).cpu().numpy()
             labels = np.r_[episodes.labels[index], np.arange(task.ways).repeat(fakes)]
-            classifier = LogisticRegression(C=1 / (method.options.penalty * len(labels)))
+            classifier = LogisticRegression(alpha=method.options.penalty * len(labels))
             answers = classifier.fit(points, labels).predict(method.normalised(task.query[0]).cpu())
             right.append(answers == episodes.query_labels[index])
         return Done(len(episodes), f"{100 * np.mean(right):.1f}%")

@@ -81,7 +81,7 @@ class Backbone(nn.Module):
         return cls.frozen and not cls.exported
 
     @classmethod
-    def variant(cls, **attributes: Any) -> type["Backbone"]:
+    def variant(cls, **attributes: Any) -> type[Backbone]:
         """A subclass with other attributes, whose code is hashed as this class's is."""
         origin = {"__module__": cls.__module__, "__qualname__": cls.__qualname__}
         return type(cls.__name__, (cls,), origin | attributes)
@@ -94,18 +94,18 @@ class Backbone(nn.Module):
     def embeds_in_bfloat16(self) -> bool:
         return False
 
-    def trainable_copy(self) -> "Backbone":
+    def trainable_copy(self) -> Backbone:
         """In float32, even of a frozen one, for a method that tunes it on an episode."""
         backbone = copy.deepcopy(self).float().requires_grad_()
         backbone.mixed_precision = False
         return backbone
 
-    def keeping_statistics(self) -> "Backbone":
+    def keeping_statistics(self) -> Backbone:
         """Evaluation mode for its layers, at the precision of training."""
         self.eval().training = not self.frozen
         return self
 
-    def train(self, mode: bool = True) -> "Backbone":
+    def train(self, mode: bool = True) -> Backbone:
         return super().train(mode and not self.frozen)
 
 

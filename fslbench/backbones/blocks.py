@@ -53,7 +53,7 @@ class ConvBlock(nn.Module):
         self.pooled = pool
 
     @classmethod
-    def stem(cls, channels: int, outputs: int, size: int) -> "ConvBlock":
+    def stem(cls, channels: int, outputs: int, size: int) -> ConvBlock:
         """A pooled first block, which also strides over large images to spare the CPU."""
         return cls(channels, outputs, pool=True, stride=2 if size > LARGEST_UNSTRIDED_IMAGE else 1)
 

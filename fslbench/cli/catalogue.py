@@ -12,6 +12,12 @@ from fslbench.plugin.registry import Registry
 from fslbench.specs.request import make_request
 from fslbench.suites.suite import SHIPPED, load_suite
 from fslbench.support.errors import UserError, located, unknown
+lazy from fslbench.backbones.finding import FAMILIES
+lazy from fslbench.figures.plotting import GENERAL
+lazy from fslbench.methods.options import description, options_class
+lazy from fslbench.methods.pretraining import PREFIX
+lazy from fslbench.methods.search import space_of
+lazy from fslbench.runs.plan import Plan
 
 KINDS = (*(f"{kind}s" for kind in BASE_CLASSES), "suites")
 NARROWEST = 30  # characters of a description
@@ -30,12 +36,8 @@ def catalogue(kinds: str, plugins: Iterable[Path] = ()) -> Entries:
     if kind == "method":
         entries.sort(key=lambda entry: entry["family"].casefold())
     if kind == "backbone":
-        from fslbench.backbones.finding import FAMILIES
-
         entries += [{"name": each.name, "description": _text(about(each))} for each in FAMILIES]
     if kind == "figure":
-        from fslbench.figures.plotting import GENERAL
-
         entries[:0] = [
             {"name": name, "description": summary(draw)} for name, draw in GENERAL.items()
         ]
@@ -44,11 +46,6 @@ def catalogue(kinds: str, plugins: Iterable[Path] = ()) -> Entries:
 
 def options_in_a_run(kinds: str, name: str, **arguments: Any) -> tuple[str, Entries]:
     """A heading, and each option with the value that `run` gives it with the same arguments."""
-    from fslbench.methods.options import description, options_class
-    from fslbench.methods.pretraining import PREFIX
-    from fslbench.methods.search import space_of
-    from fslbench.runs.plan import Plan
-
     named = {
         "methods": {"method": name},
         "pretrainings": {"method": "centroid", "pretraining": name},

@@ -6,11 +6,15 @@ from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
+lazy from rich.filesize import decimal
+lazy from tabulate import tabulate
 
 import fslbench
 from fslbench.cli import arguments as shared
 from fslbench.cli.arguments import echo, pairs, print_json, quiet_stdout
 from fslbench.support.errors import UserError
+lazy from fslbench.cli.catalogue import as_text, catalogue, options_in_a_run
+lazy from fslbench.support.cache import KINDS, cache_root
 
 
 def list_(
@@ -33,8 +37,6 @@ def list_(
     json: shared.Json = False,
 ) -> None:
     """List what is installed, or NAME's options with the values that `run` gives them."""
-    from fslbench.cli.catalogue import as_text, catalogue, options_in_a_run
-
     with quiet_stdout():
         if name is None:
             heading, entries = "", catalogue(kind, plugins or ())
@@ -122,11 +124,6 @@ def cache(
     clear: Annotated[bool, Option("--clear", help="Delete the entries.")] = False,
 ) -> None:
     """Show what takes the cache's space, or clear it. Results and your own data are never in it."""
-    from rich.filesize import decimal
-    from tabulate import tabulate
-
-    from fslbench.support.cache import KINDS, cache_root
-
     if clear:
         echo(f"Freed {decimal(fslbench.clear_cache(kinds or KINDS))}.")
         return

@@ -9,6 +9,7 @@ from typer import Argument, Option
 import fslbench
 from fslbench.cli import arguments as shared
 from fslbench.cli.arguments import DEFAULT_RESULTS, echo, print_json, quiet_stdout
+lazy from fslbench.reporting.scores import with_interval
 
 Selector = Annotated[str, Argument(help="A method, label or run id, or METHOD:KEY=VALUE,...")]
 Datasets = Annotated[list[str] | None, Option("--dataset", help="Show only this dataset.")]
@@ -71,8 +72,6 @@ def compare(
     json: shared.Json = False,
 ) -> None:
     """Test whether one method beats another, episode by episode."""
-    from fslbench.reporting.scores import with_interval
-
     comparisons = fslbench.compare(first, second, results, on=on)
     if json:
         print_json([asdict(comparison) for comparison in comparisons])

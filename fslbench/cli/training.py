@@ -1,6 +1,6 @@
 """Commands that run methods."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Exit, Option
 
@@ -8,9 +8,10 @@ import fslbench
 from fslbench.cli import arguments as shared
 from fslbench.cli.arguments import DEFAULT_RESULTS, echo, pairs, print_json, quiet_stdout
 from fslbench.support.console import say
-
-if TYPE_CHECKING:
-    from fslbench.results.record import Record
+lazy from fslbench.reporting.scores import with_interval
+lazy from fslbench.results.grouping import arrange
+lazy from fslbench.results.record import Record
+lazy from fslbench.specs.values import spelled
 
 Seed = Annotated[int, Option(help="Seeds training. The episodes stay the same.")]
 Label = Annotated[str | None, Option(help="A name for this run in tables.")]
@@ -135,11 +136,7 @@ def tune(
             _echo_result(record)
 
 
-def _echo_result(record: "Record") -> None:
-    from fslbench.reporting.scores import with_interval
-    from fslbench.results.grouping import arrange
-    from fslbench.specs.values import spelled
-
+def _echo_result(record: Record) -> None:
     grid = arrange([record])
     marks = ", transductive" * record.transductive + ", outside data" * record.outside_data
     marks += ", validation images" * record.uses_validation

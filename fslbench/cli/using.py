@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
+lazy from tabulate import tabulate
 
 import fslbench
 from fslbench.cli import arguments as shared
@@ -34,8 +35,6 @@ def predict(
     json: shared.Json = False,
 ) -> None:
     """Label new images, from a few examples of each class or from the classes' names."""
-    from tabulate import tabulate
-
     with quiet_stdout():
         predictions = fslbench.predict(
             support,

@@ -39,7 +39,7 @@ class Benchmark:
     """Building one decodes the data, and refuses a protocol that the data can't serve."""
 
     def __init__(
-        self, request: Request, registry: Registry, backbone: "type[Backbone] | None" = None
+        self, request: Request, registry: Registry, backbone: type[Backbone] | None = None
     ) -> None:
         self.request, protocol = request, request.protocol
         sampler = registry.get("sampler", request.sampler)
@@ -79,9 +79,7 @@ class Benchmark:
         self._check_sizes()
 
     @classmethod
-    def of(
-        cls, request: Request, registry: Registry, backbone: "type[Backbone] | None"
-    ) -> "Benchmark":
+    def of(cls, request: Request, registry: Registry, backbone: type[Backbone] | None) -> Benchmark:
         """One for all the runs of a sweep that differ only in their method."""
         key = tuple(getattr(request, name) for name in ASKED_OF_DATA), backbone
         return shared("benchmarks", key, lambda: cls(request, registry, backbone))

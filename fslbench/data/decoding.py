@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageOps
+lazy from joblib import Parallel, delayed, parallel_config
 
 from fslbench.data import depth
 from fslbench.data.listing import Example
@@ -40,7 +41,7 @@ class Preprocessing:
     crop: bool = False  # whether to cut to the example's bounding box first
     pixel_range: depth.Range | None = None  # for images of more than 8 bits
 
-    def fitted_to(self, sides: Sequence[int], spans: Sequence[depth.Range]) -> "Preprocessing":
+    def fitted_to(self, sides: Sequence[int], spans: Sequence[depth.Range]) -> Preprocessing:
         """Stored no larger than these sources, and with a scale for the deep ones among them."""
         side = int(np.quantile(sides, 0.99, method="higher")) if len(sides) else 0
         if side and min(sides) < max(sides):
@@ -97,7 +98,6 @@ def decode_all(
     examples: Iterable[Example], preprocessing: Preprocessing, count: int | None
 ) -> Iterator[tuple[Example, Decoded]]:
     """Decode in parallel and in order. Ends with an error about all the unreadable images."""
-    from joblib import Parallel, delayed, parallel_config
 
     # Threads start at once, but only processes scale on many small images.
     if count and count >= IMAGES_WORTH_PROCESSES:

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw
+lazy from matplotlib.font_manager import findfont
+lazy from PIL.ImageFont import truetype
 
 from fslbench.data.image_store import Store
 from fslbench.data.loading import Data, find_dataset, load, preprocessing_for
@@ -172,9 +174,6 @@ def _write_sheet(data: Data, path: Path | str | None) -> Path:
 
 
 def _sheet(data: Data) -> Image.Image:
-    from matplotlib.font_manager import findfont
-    from PIL.ImageFont import truetype
-
     lines = [
         (part, name)
         for part, names in data.split.classes.items()

@@ -6,10 +6,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+lazy import requests
+
 from fslbench.support.cache import cached_folder, entry_path
 from fslbench.support.console import say, warn
 from fslbench.support.errors import UserError
 from fslbench.support.fingerprint import checksum, digest
+lazy from fslbench.data.transfer import transfer
 
 
 @dataclass(frozen=True)
@@ -53,10 +56,6 @@ def fetch(dataset: str, downloads: Sequence[Download], terms: str) -> Path:
 
 
 def _fetch_from_any_mirror(download: Download, folder: Path) -> None:
-    import requests
-
-    from fslbench.data.transfer import transfer
-
     own_mirrors = os.environ.get("FSLBENCH_MIRROR", "").split()
     partial = folder / f"partial-{download.name}"
     failures: list[str] = []

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+lazy from scipy.special import gammaincinv
 
 from fslbench.data.parts import Part
 from fslbench.results.influence import Influence, Role
@@ -61,11 +62,11 @@ class Episodes:
     def __len__(self) -> int:
         return len(self.classes)
 
-    def __getitem__(self, chosen: slice) -> "Episodes":
+    def __getitem__(self, chosen: slice) -> Episodes:
         arrays = {name: each for name, each in vars(self).items() if each is not None}
         return Episodes(**{name: each[chosen] for name, each in arrays.items()})
 
-    def cut(self, ways: int, queries: int, one_shot: bool = False) -> "Episodes":
+    def cut(self, ways: int, queries: int, one_shot: bool = False) -> Episodes:
         """The first episode with only its first classes, and the first of their queries."""
         shown = np.flatnonzero(self.labels[0] < ways)
         if one_shot:
@@ -87,13 +88,13 @@ class EpisodeSet:
     alike: list[tuple[np.ndarray, Episodes]]
 
     @classmethod
-    def whole(cls, episodes: "Episodes | EpisodeSet") -> "EpisodeSet":
+    def whole(cls, episodes: Episodes | EpisodeSet) -> EpisodeSet:
         if isinstance(episodes, EpisodeSet):
             return episodes
         return cls([(np.arange(len(episodes)), episodes)])
 
     @classmethod
-    def of(cls, singles: Sequence[Episodes]) -> "EpisodeSet":
+    def of(cls, singles: Sequence[Episodes]) -> EpisodeSet:
         arrays = [{k: v for k, v in vars(each).items() if v is not None} for each in singles]
         numbers = defaultdict(list)
         for number, each in enumerate(arrays):
@@ -255,8 +256,6 @@ def distinct(uniform: np.ndarray, population: np.ndarray) -> np.ndarray:
 
 def _apportion(uniform: np.ndarray, concentration: float, slots: int, total: int) -> np.ndarray:
     """Which `total` of the ways x slots query slots are filled (Sainte-Laguë rounding)."""
-    from scipy.special import gammaincinv
-
     shares = gammaincinv(concentration, uniform)
     claims = (shares[..., None] / (np.arange(slots) + 0.5)).reshape(len(uniform), -1)
     return np.asarray(np.argsort(-claims, axis=1, kind="stable")[:, :total])

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
+lazy from matplotlib.ft2font import FT2Font
 
 from fslbench.data.class_benchmarks import CHARACTER_MEAN, CHARACTER_STD
 from fslbench.data.dataset import Dataset
@@ -68,8 +69,6 @@ def _examples() -> Iterator[Example]:
 
 def _characters_in_all(fonts: list[Path]) -> list[str]:
     """Letters, digits and currency signs without accents, which would be near twins."""
-    from matplotlib.ft2font import FT2Font
-
     codes = set.intersection(*(set(FT2Font(str(font)).get_charmap()) for font in fonts))
     return [
         character

@@ -92,7 +92,7 @@ class Listing:
             count += 1
         return hasher.hexdigest(), count or None
 
-    def opened(self, scratch: Path) -> "Listing":
+    def opened(self, scratch: Path) -> Listing:
         """The listing, ready to be read. `scratch` lasts until the reading ends."""
         return self
 

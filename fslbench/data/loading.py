@@ -45,7 +45,7 @@ class Data:
     partial: bool
     stated: bool = True  # whether the dataset has a split of its classes
 
-    def undivided_unless_stated(self) -> "Data":
+    def undivided_unless_stated(self) -> Data:
         if self.split.name != AUTOMATIC:
             return self
         return replace(self, split=undivided(self.store.classes))
@@ -130,7 +130,7 @@ def find_dataset(wanted: Any, registry: Registry, protocol: Protocol) -> Dataset
 
 
 def preprocessing_for(
-    dataset: Dataset, backbone: "type[Backbone] | None", protocol: Protocol
+    dataset: Dataset, backbone: type[Backbone] | None, protocol: Protocol
 ) -> Preprocessing:
     """The protocol has the first word, then the backbone, then the dataset."""
 

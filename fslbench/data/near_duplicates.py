@@ -3,6 +3,10 @@
 from pathlib import Path
 
 import numpy as np
+lazy from scipy.fft import dctn
+lazy from scipy.sparse import coo_array
+lazy from scipy.sparse.csgraph import connected_components
+lazy from scipy.spatial import KDTree
 
 from fslbench.data.image_store import Store
 from fslbench.support.cache import cached_folder
@@ -48,11 +52,6 @@ def _usual_distance(shapes: np.ndarray) -> float:
 
 def _firsts(shapes: np.ndarray, limit: float) -> np.ndarray:
     """For each image, the first of its group. Images are in the order of their hashes."""
-    from scipy.fft import dctn
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-    from scipy.spatial import KDTree
-
     limit, count = min(limit, np.sqrt(2 - 2 * LEAST_CORRELATION)), len(shapes)
     # No flip or rotation changes these, and they are never further apart than the images are.
     spectra = np.abs(dctn(shapes, axes=(1, 2), norm="ortho")[:, :FREQUENCIES, :FREQUENCIES])

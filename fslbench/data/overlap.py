@@ -28,7 +28,7 @@ class Seen(BaseModel):
     val: dict[str, list[str]]
 
     @classmethod
-    def of(cls, dataset: str, train: Part, val: Part) -> "Seen":
+    def of(cls, dataset: str, train: Part, val: Part) -> Seen:
         return cls(
             dataset=dataset, train=_hashes(train, KEPT_HASHES), val=_hashes(val, KEPT_HASHES)
         )

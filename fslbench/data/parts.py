@@ -101,15 +101,15 @@ class Part:
         cuts = [boxes.tobytes()] if boxes.any() else []
         return digest(self.counts.tolist(), self.identities.tobytes(), *cuts)
 
-    def first(self, count: int, classes: int | None = None) -> "Part":
+    def first(self, count: int, classes: int | None = None) -> Part:
         """At most `count` images of each class. Their order is a hash, so these are a sample."""
         kept = list(self.rows_by_class.items())[:classes]
         return self._with({label: rows[:count] for label, rows in kept})
 
-    def upright(self) -> "Part":
+    def upright(self) -> Part:
         return Part(self.name, self.store, self.rows_by_class, False, self._names, self.prompt)
 
-    def hide_labels(self, share: float, level: str) -> tuple["Part", "Part"]:
+    def hide_labels(self, share: float, level: str) -> tuple[Part, Part]:
         """The labelled part and the unlabelled one: a share of each class, or of the classes."""
         classes = self.rows_by_class
         if level == "task":
@@ -125,7 +125,7 @@ class Part:
         }
         return self._with(labelled, "labelled training"), self._with(hidden, "unlabelled training")
 
-    def _with(self, rows: Mapping[str, np.ndarray], name: str | None = None) -> "Part":
+    def _with(self, rows: Mapping[str, np.ndarray], name: str | None = None) -> Part:
         return Part(name or self.name, self.store, rows, self.rotations, self._names, self.prompt)
 
 

@@ -75,8 +75,8 @@ def _pick_by_groups(
     own = [part.positions_of(label) for label in classes.tolist()]
     names, groups = np.unique(part.groups[np.concatenate(own)], return_inverse=True)
     labels = np.arange(len(own)).repeat(part.counts[classes])
-    members = np.bincount(groups * len(own) + labels, minlength=len(names) * len(own))
-    members = members.reshape(-1, len(own))  # [groups, ways]
+    counts = np.bincount(groups * len(own) + labels, minlength=len(names) * len(own))
+    members = counts.reshape(-1, len(own))  # [groups, ways]
     of_class = np.split(groups, part.counts[classes].cumsum()[:-1])
     for _ in range(ATTEMPTS):
         shown, spare = np.zeros(len(names), bool), part.counts[classes] - queries

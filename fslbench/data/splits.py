@@ -32,7 +32,7 @@ class Split:
     classes: dict[str, list[str]]
 
     @classmethod
-    def of(cls, name: str, classes: Mapping[str, Collection[Any]]) -> "Split":
+    def of(cls, name: str, classes: Mapping[str, Collection[Any]]) -> Split:
         parts = {part: sorted({*map(class_name, classes.get(part, ()))}) for part in PARTS}
         counts = Counter(label for labels in parts.values() for label in labels)
         if shared := [label for label, count in counts.items() if count > 1]:

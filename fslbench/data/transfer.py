@@ -48,7 +48,7 @@ def transfer(url: str, partial: Path) -> None:
             ) as response:
                 try:
                     return _write(response, partial)
-                except (requests.ConnectionError, requests.exceptions.ChunkedEncodingError):
+                except requests.ConnectionError, requests.exceptions.ChunkedEncodingError:
                     stalls = 0 if _size(partial) > most else stalls + 1
                     most = max(most, _size(partial))
                     if stalls == STALLS:

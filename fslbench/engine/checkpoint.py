@@ -31,7 +31,7 @@ def read_checkpoint(path: Path) -> dict[str, Any] | None:
                 state: dict[str, Any] = torch.load(io.BytesIO(content), "cpu", weights_only=True)
                 if state.get("key") == path.stem:
                     return state
-    except (zipfile.BadZipFile, RuntimeError, ValueError, EOFError, pickle.UnpicklingError):
+    except zipfile.BadZipFile, RuntimeError, ValueError, EOFError, pickle.UnpicklingError:
         pass
     warn(f"The checkpoint {path} is damaged. Training starts again.")
     return None

@@ -21,7 +21,7 @@ from fslbench.support.fingerprint import digest
 
 SECONDS_PER_SHARD = 15.0
 IMAGES, FEATURES = "images.npy", "features.npy"
-Batches = Generator[Tensor, None, None]
+Batches = Generator[Tensor]
 
 
 def cached_features(

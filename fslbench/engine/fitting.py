@@ -113,7 +113,7 @@ class Fitter:
         self._key, self._watch = digest(self._key, name), watch
         try:
             yield
-        except (Exception, Pruned):
+        except Exception, Pruned:
             self._discard()
             raise
         self._discard()

@@ -61,7 +61,7 @@ class Loop:
             for index, optimizer in enumerate(self._optimizers)
             for number, group in enumerate(optimizer.param_groups)
         ]
-        self._backwards = list(map(self._backward, stage.updates, self._optimizers))
+        self._backwards = list(map(self._backward, stage.updates, self._optimizers, strict=True))
         self._history = History(name=stage.name, steps=0, seconds=0, points=[])
         self._best = snapshot(self.method, self.frozen)
         self._best_scores: list[float] = []

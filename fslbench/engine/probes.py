@@ -120,7 +120,7 @@ def probing_memory(method: Method, first: Task, last: Task) -> Iterator[None]:
         twin = copy.deepcopy(method, {id(each): each for each in shared})
     before = [probed(method, first), probed(twin, last)]
     yield
-    if any(map(differ, before, (probed(method, task) for task in (first, last)))):
+    if any(map(differ, before, (probed(method, task) for task in (first, last)), strict=True)):
         raise UserError(
             f"{method.name}'s answers depend on the episodes that it classified earlier, so test "
             "episodes leak into each other. Keep no state from one call of classify to the next."

@@ -2,14 +2,12 @@
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
+
+lazy import matplotlib.figure
 
 from fslbench.results.record import Record
-
-if TYPE_CHECKING:
-    import matplotlib.figure
-
-    from fslbench.runs.models import Model
+lazy from fslbench.runs.models import Model, load_model
 
 
 class Figure:
@@ -21,12 +19,10 @@ class Figure:
     def __init__(self, plugins: Iterable[Path | str] = ()) -> None:
         self._plugins = tuple(plugins)
 
-    def draw(self, canvas: "matplotlib.figure.Figure", runs: Sequence[Record]) -> None:
+    def draw(self, canvas: matplotlib.figure.Figure, runs: Sequence[Record]) -> None:
         """Draw runs of one dataset, which are current and on the same classes."""
         raise NotImplementedError(f"{type(self).__name__} must define draw(self, canvas, runs)")
 
-    def model(self, run: Record) -> "Model":
+    def model(self, run: Record) -> Model:
         """A run's trained model, on the CPU."""
-        from fslbench.runs.models import load_model
-
         return load_model(run, self._plugins, "cpu")

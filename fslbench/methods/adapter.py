@@ -51,4 +51,4 @@ class Tuner(Adapter):
 
     def answer(self, adapted: Adapted, query: Tensor) -> Tensor:
         tuned = ({key: value[at] for key, value in adapted.items()} for at in range(len(query)))
-        return torch.stack(list(map(self.tuned_logits, tuned, query)))
+        return torch.stack(list(map(self.tuned_logits, tuned, query, strict=True)))

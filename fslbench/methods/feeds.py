@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from torch import Tensor
@@ -20,7 +20,6 @@ from fslbench.tensors.task import Batch, TrainingTask
 
 # A GPU gathers and augments the images of several steps with the kernels of one.
 VALUES_DRAWN_AT_ONCE = {"cuda": 2**25}
-Draw = TypeVar("Draw", Batch, TrainingTask)
 
 
 @dataclass(frozen=True)
@@ -143,7 +142,7 @@ class Batches:
             batch.labels[rows] += rotation * classes
 
 
-def _divided(draws: Draw, count: int) -> Iterator[Draw]:
+def _divided[Draw: (Batch, TrainingTask)](draws: Draw, count: int) -> Iterator[Draw]:
     """Several draws that were made as one, each by itself."""
     pieces: dict[str, Any] = {
         name: value.chunk(count) for name, value in vars(draws).items() if isinstance(value, Tensor)

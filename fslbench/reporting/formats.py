@@ -41,7 +41,7 @@ def _text_block(block: Block, width: int) -> str:
         cells = [_wrapped(text, each) for text, each in zip(texts, widths, strict=True)]
         for number in range(max(map(len, cells))):
             parts = ("".join(cell[number : number + 1]) for cell in cells)
-            yield (" " * GAP).join(map(set_cell_size, parts, widths)).rstrip()
+            yield (" " * GAP).join(map(set_cell_size, parts, widths, strict=True)).rstrip()
 
     spans, first = [_span(widths[:leading])], leading
     for _, strips in block.spans:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import groupby
 from string import ascii_lowercase
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from fslbench.reporting.names import ColumnNames, RowNames, marks_of
 from fslbench.reporting.published import PublishedRow
@@ -17,7 +17,6 @@ from fslbench.results.selectors import settings_of
 from fslbench.specs.values import spelled_value
 
 OTHER_PROTOCOL, OUTDATED, TICK, CROSS = "§", "¶", "✓", "×"
-Width = TypeVar("Width", int, float)
 
 
 class Cell(NamedTuple):
@@ -53,7 +52,7 @@ class Block:
     def spans(self) -> list[tuple[str, list[Strip]]]:
         return [(top, list(strips)) for top, strips in groupby(self.values, lambda s: s.top)]
 
-    def widened(
+    def widened[Width: (int, float)](
         self, widths: list[Width], measure: Callable[[str], Width], gap: Width, most: Width
     ) -> list[Width]:
         """The columns' widths, with room for the longest word of each spanning heading."""

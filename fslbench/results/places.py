@@ -43,7 +43,7 @@ class Column(NamedTuple):
     episodes_id: str
 
     @classmethod
-    def of(cls, record: Record) -> "Column":
+    def of(cls, record: Record) -> Column:
         protocol = {key: record.protocol[key] for key in COLUMN_PROTOCOL if key in record.protocol}
         values = cls(*(getattr(record, name) for name in cls._fields))
         return values._replace(protocol=json.dumps(protocol))
@@ -60,7 +60,7 @@ class Column(NamedTuple):
         """What its heading says of the data. Two datasets of one name may share it."""
         return self[: self._fields.index("data_id")]
 
-    def pairs_with(self, other: "Column") -> bool:
+    def pairs_with(self, other: Column) -> bool:
         names = ("ways", "shots", "queries", "episodes", "episodes_id")
         return all(getattr(self, name) == getattr(other, name) for name in names)
 

@@ -101,10 +101,11 @@ class Pool:
         first = self.records[0].influence
         return _measure(score, self.influence, self.records, first.images if first else np.inf)
 
-    def minus(self, other: "Pool") -> Measure:
+    def minus(self, other: Pool) -> Measure:
         ours, theirs = paired(self, other)
-        known = ours.influence is not None and theirs.influence is not None
-        influence = np.subtract(ours.influence, theirs.influence) if known else None  # type: ignore[arg-type]
+        influence = None
+        if ours.influence is not None and theirs.influence is not None:
+            influence = ours.influence - theirs.influence
         gap = statistics.difference(ours.scores, theirs.scores)
         return _measure(gap, influence, [*ours.records, *theirs.records])
 

@@ -3,18 +3,15 @@
 import os
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from pydantic import ValidationError
+lazy import pandas
 
 from fslbench.results.record import FORMAT, Record
 from fslbench.specs.location import Location
 from fslbench.support.console import warn
 from fslbench.support.errors import UserError
 from fslbench.support.files import replacing
-
-if TYPE_CHECKING:
-    import pandas
 
 REFERENCE_FOLDER = "reference"  # the project's own results, read only when asked for by name
 REUSE_LOG = ".reused"  # a line of id and time whenever a record answers a run
@@ -72,10 +69,8 @@ class ResultStore:
         return [Path(path) for path in paths if not path.startswith(reference)]
 
 
-def load_results(results: Path | str = "results") -> "pandas.DataFrame":
+def load_results(results: Path | str = "results") -> pandas.DataFrame:
     """Every stored run as a row, with a column for each key of the record."""
-    import pandas
-
     rows = [record.model_dump() for record in ResultStore(results).records()]
     return pandas.DataFrame(rows, columns=None if rows else list(Record.model_fields))
 

@@ -76,7 +76,7 @@ def check(
         return Verdicts(subject.plan.method.name, _failures(subject))
 
 
-def _failures(subject: "_Subject") -> dict[str, str | None]:
+def _failures(subject: _Subject) -> dict[str, str | None]:
     failures: dict[str, str | None] = {}
     for name, test in CHECKS.items():
         try:

@@ -30,7 +30,7 @@ class RunJob:
     request: Request
     again: bool = False
 
-    def stored(self, store: ResultStore, planned: "Planned") -> Record | None:
+    def stored(self, store: ResultStore, planned: Planned) -> Record | None:
         return (
             None if self.again else store.reuse(planned.id, planned.location, planned.display_name)
         )
@@ -38,7 +38,7 @@ class RunJob:
     def do(self, experiment: Experiment) -> Record:
         return experiment.execute()
 
-    def save(self, store: ResultStore, planned: "Planned", result: Any) -> None:
+    def save(self, store: ResultStore, planned: Planned, result: Any) -> None:
         store.save(result)
 
 
@@ -47,7 +47,7 @@ class TrialJob:
     request: Request
     bars: dict[str, list[float]]  # for each stage, the accuracy to reach at each validation
 
-    def stored(self, store: ResultStore, planned: "Planned") -> Trial | None:
+    def stored(self, store: ResultStore, planned: Planned) -> Trial | None:
         folder = entry_path("trials", self._key(planned.id))
         return (
             Trial.model_validate_json((folder / TRIAL).read_bytes()) if is_intact(folder) else None
@@ -65,7 +65,7 @@ class TrialJob:
         accuracy = experiment.try_out(self._key(experiment.planned_id), watch)
         return Trial(options=experiment.plan.spec.options, accuracy=accuracy, curves=curves)
 
-    def save(self, store: ResultStore, planned: "Planned", result: Any) -> None:
+    def save(self, store: ResultStore, planned: Planned, result: Any) -> None:
         def write(folder: Path) -> None:
             (folder / TRIAL).write_text(result.model_dump_json(), encoding="utf-8")
 
@@ -79,7 +79,7 @@ class TrialJob:
 class CheckJob(RunJob):
     """A run that is only planned, so that what would refuse it shows before its tuning."""
 
-    def stored(self, store: ResultStore, planned: "Planned") -> Any:
+    def stored(self, store: ResultStore, planned: Planned) -> Any:
         return True
 
 
@@ -96,7 +96,7 @@ class Planned:
     trainings: list[str]  # those that it may share with other jobs
 
     @classmethod
-    def of(cls, job: Job, experiment: Experiment) -> "Planned":
+    def of(cls, job: Job, experiment: Experiment) -> Planned:
         spec, fitter = experiment.plan.spec, experiment.fitter
         sharer = fitter if isinstance(job, RunJob) else fitter.pretrainer
         trainings = sharer.trainings if sharer else []

@@ -162,8 +162,8 @@ def _of_support(embedder: Embedder, folder: Path, prompt: str) -> Classifier:
         features, labels, features[:, :0], len(part.classes), names=[part.names], prompt=prompt
     )
     # A near-duplicate that is held out would be too easy.
-    distinct = np.unique(originals(store)[part.rows] * len(part.classes) + part.labels, True)[1]
-    distinct.sort()
+    firsts = np.unique(originals(store)[part.rows] * len(part.classes) + part.labels, True)[1]
+    distinct = sorted(firsts.tolist())
     scale = calibrating_scale(
         method, replace(task, support=features[:, distinct], labels=labels[:, distinct])
     )

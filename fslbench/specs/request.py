@@ -18,7 +18,7 @@ from pydantic import (
 
 from fslbench.specs.sizes import ALL, Size, parsed
 from fslbench.specs.tuning import Tuning
-from fslbench.support.errors import Schema, UserError, validated
+from fslbench.support.errors import UserError, validated
 
 Recipe = Literal["smoke", "fast", "paper"]
 RECIPES: tuple[str, ...] = get_args(Recipe)
@@ -130,7 +130,7 @@ def make_request(**arguments: Any) -> Request:
     return validated(Request, given, "argument")
 
 
-def from_text(
+def from_text[Schema: BaseModel](
     model: type[Schema], values: Mapping[str, Any], kind: str, prefix: str = ""
 ) -> Schema:
     """Options whose values may be as typed: "none" where None is allowed, and JSON for lists."""

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple, TypeVar
+from typing import Annotated, Any, NamedTuple
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictInt
 
@@ -25,8 +25,7 @@ SHIPPED = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.toml
 MOST_RUNS = 100_000
 DEFAULT = "default"  # a method's own backbone or pretraining
 
-Item = TypeVar("Item")
-OneOrMore = Annotated[
+type OneOrMore[Item] = Annotated[
     list[Item],
     BeforeValidator(lambda value: value if isinstance(value, list) else [value]),
     Field(min_length=1),

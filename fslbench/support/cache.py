@@ -118,7 +118,7 @@ def is_intact(folder: Path) -> bool:
             return True
         if json.loads((folder / MANIFEST).read_bytes()) != _manifest(folder, folder.name):
             return False
-    except (FileNotFoundError, NotADirectoryError, PermissionError, ValueError):
+    except FileNotFoundError, NotADirectoryError, PermissionError, ValueError:
         return False
     large = sum(size for size, *_ in stamps.values()) > LARGEST_ALWAYS_HASHED
     if large and now - max(max(times) for _, *times in stamps.values()) > RESOLUTION_SECONDS:
@@ -205,5 +205,5 @@ def _was_checked(folder: Path, stamps: dict[str, list[float]], now: float) -> bo
     try:
         then, *checked = json.loads((folder / CHECKED).read_bytes())
         return checked == [folder.name, stamps] and 0 <= now - then < SECONDS_BETWEEN_FULL_CHECKS
-    except (OSError, ValueError, TypeError):
+    except OSError, ValueError, TypeError:
         return False

@@ -8,6 +8,9 @@ from contextlib import contextmanager
 from datetime import timedelta
 from typing import Protocol
 
+lazy from rich import progress as bars
+lazy from rich.console import Console
+
 SECONDS_BETWEEN_LOG_LINES = 20
 
 
@@ -32,9 +35,6 @@ def warn(message: str) -> None:
 @contextmanager
 def progress(title: str, total: int | None, done: int = 0) -> Iterator[Advance]:
     """A bar with the time left; in a log file, an occasional line instead."""
-    from rich import progress as bars
-    from rich.console import Console
-
     console = Console(stderr=True)
     columns = (
         bars.TextColumn("{task.description}", markup=False),

@@ -7,12 +7,10 @@ import traceback
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any
 
-if TYPE_CHECKING:
-    from pydantic import BaseModel
+lazy from pydantic import BaseModel, ValidationError
 
-Schema = TypeVar("Schema", bound="BaseModel")
 OUT_OF_MEMORY = "ran out of memory. Use fewer ways, shots or queries, or a smaller image_size."
 
 
@@ -50,15 +48,13 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> UserError:
     return UserError(f"Unknown {kind} '{name}'.{hint} Choices: {listed(choices, 40) or 'none'}.")
 
 
-def validated(
+def validated[Schema: BaseModel](
     model: type[Schema], values: Mapping[str, Any], kind: str, prefix: str = ""
 ) -> Schema:
     """Build a pydantic model, naming the first unknown key or bad value as a `kind`.
 
     `prefix` is what the user typed before each key.
     """
-    from pydantic import ValidationError
-
     for key in values:
         if key not in model.model_fields:
             raise unknown(kind, key, model.model_fields)
@@ -96,7 +92,7 @@ def blaming(culprit: str) -> Iterator[None]:
     """Turn a crash in a plugin's code into an error that names the plugin and the line."""
     try:
         yield
-    except (UserError, OSError):
+    except UserError, OSError:
         raise
     except Exception as error:
         if _is_lack_of_memory(error):

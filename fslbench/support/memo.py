@@ -8,10 +8,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any
 
 MOST_OF_A_KIND = 4
-Value = TypeVar("Value")
 _sweep: ContextVar[str | None] = ContextVar("sweep", default=None)
 
 
@@ -25,7 +24,7 @@ def sharing(sweep: str) -> Iterator[None]:
         _sweep.reset(token)
 
 
-def shared(kind: str, key: object, make: Callable[[], Value]) -> Value:
+def shared[Value](kind: str, key: object, make: Callable[[], Value]) -> Value:
     """What `make` gave an earlier run of this sweep. It must be something that no run changes."""
     if (sweep := _sweep.get()) is None:
         return make()

@@ -76,8 +76,6 @@ def _plain(node: object) -> object:
     match node:
         case ast.Call(ast.Name("Field") | ast.Attribute(attr="Field")):
             fields["keywords"] = [each for each in node.keywords if each.arg != "description"]
-        case ast.JoinedStr(parts):  # Python 3.12 pads f-strings with empty pieces.
-            fields["values"] = [part for part in parts if getattr(part, "value", None) != ""]
     kept = {name: _plain(value) for name, value in fields.items() if name not in _SPELLING}
     filled = {name: value for name, value in kept.items() if value not in ([], "None")}
     return [type(node).__name__, filled]

@@ -43,7 +43,7 @@ class Parcel:
     sweep: str
 
     @classmethod
-    def pack(cls, job: Job, plugins: list[Files], sweep: str) -> "Parcel":
+    def pack(cls, job: Job, plugins: list[Files], sweep: str) -> Parcel:
         splits = _packed(job.request.split), _packed(job.request.protocol.test_split)
         return cls(job, plugins, *splits, sweep)
 

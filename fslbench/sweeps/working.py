@@ -16,11 +16,11 @@ from fslbench.support.console import progress
 from fslbench.support.errors import UserError
 from fslbench.sweeps.local import Finished, Here, Processes
 from fslbench.sweeps.study import Study
+lazy from fslbench.sweeps.cluster import Cluster
 
 
 class Workers(Protocol):
     def run(self, jobs: Sequence[Job]) -> Finished: ...
-
     def close(self) -> None: ...
 
 
@@ -35,8 +35,6 @@ def workers_for(
         store.check_writable()
         sweep = uuid.uuid4().hex
         if scheduler:
-            from fslbench.sweeps.cluster import Cluster
-
             return closing(Cluster(scheduler, registry, store, sweep))
         return closing(Processes(jobs, store, sweep) if jobs else Here(store, sweep))
 

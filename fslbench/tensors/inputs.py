@@ -65,7 +65,7 @@ class Images:
             used, rows = np.unique(part.rows, return_inverse=True)
             room = SHARE_OF_GPU_FOR_IMAGES * torch.cuda.mem_get_info(device)[0]
             if len(used) * self._stored[0].nbytes < room:
-                self._stored, self._rows = self._stored[used].to(device), rows
+                self._stored, self._rows = self._stored[torch.from_numpy(used)].to(device), rows
 
     @staticmethod
     def one(

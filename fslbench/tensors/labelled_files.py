@@ -10,7 +10,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from fslbench.support.errors import Schema, UserError, validated
+from fslbench.support.errors import UserError, validated
 from fslbench.support.files import replacing
 from fslbench.tensors.weights import read_tensors
 
@@ -24,7 +24,7 @@ def write_labelled(path: Path, tensors: Mapping[str, Tensor], kind: str, label: 
         draft.write_bytes(save(copies, {kind: label.model_dump_json()}))
 
 
-def label_of(path: Path, kind: str, schema: type[Schema]) -> Schema | None:
+def label_of[Schema: BaseModel](path: Path, kind: str, schema: type[Schema]) -> Schema | None:
     """None for a file of another kind. A later format is refused."""
     with _reading(path), safe_open(path, "pt") as file:
         if (text := (file.metadata() or {}).get(kind)) is None:
@@ -52,5 +52,5 @@ def _is_of_kind(path: Path, kind: str) -> bool:
 def _reading(path: Path) -> Iterator[None]:
     try:
         yield
-    except (SafetensorError, ValueError, TypeError):
+    except SafetensorError, ValueError, TypeError:
         raise UserError(f"{path} is damaged, or is no safetensors file.") from None

@@ -2,15 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
+lazy from matplotlib.figure import Figure
+lazy from sklearn.manifold import TSNE
 
 import fslbench
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 FAKES_SHOWN = 100
 
@@ -33,7 +32,7 @@ class SyntheticFeatures(fslbench.Figure):
     name = "d2gan-tsne"
     methods = ("d2gan",)
 
-    def draw(self, canvas: "Figure", runs: Sequence[fslbench.Record]) -> None:
+    def draw(self, canvas: Figure, runs: Sequence[fslbench.Record]) -> None:
         shots = min(run.shots for run in runs)
         panels: dict[tuple[str, ...], fslbench.Record] = {}
         for run in sorted(runs, key=lambda run: (run.options["cr"], run.options["ar"])):
@@ -49,8 +48,6 @@ class SyntheticFeatures(fslbench.Figure):
         canvas.suptitle(f"{runs[0].dataset}: ★ support, + real queries, ● synthetic")
 
     def _panel(self, axes: Any, run: fslbench.Record) -> None:
-        from sklearn.manifold import TSNE
-
         model = self.model(run)
         method: Any = model.method
         task, (names,) = model.task()
@@ -76,7 +73,7 @@ class AccuracyByFakes(fslbench.Figure):
     name = "d2gan-fakes"
     methods = ("d2gan", "dc", "jitter")
 
-    def draw(self, canvas: "Figure", runs: Sequence[fslbench.Record]) -> None:
+    def draw(self, canvas: Figure, runs: Sequence[fslbench.Record]) -> None:
         lines: dict[tuple[Any, str], list[fslbench.Record]] = defaultdict(list)
         for run in runs:
             name = f"{_variant(run, ['fakes'])} ({run.backbone}, {run.recipe}, seed {run.seed})"

@@ -1,14 +1,12 @@
 """What the generator draws."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import torch
+lazy from matplotlib.figure import Figure
+lazy from torchvision.utils import make_grid
 
 import fslbench
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 EPISODES, MOST_SUPPORT_IMAGES, FAKES = 4, 10, 10
 
@@ -19,9 +17,7 @@ class GeneratedImages(fslbench.Figure):
     name = "metagan-images"
     methods = ("metagan-rn", "metagan-maml")
 
-    def draw(self, canvas: "Figure", runs: Sequence[fslbench.Record]) -> None:
-        from torchvision.utils import make_grid
-
+    def draw(self, canvas: Figure, runs: Sequence[fslbench.Record]) -> None:
         runs = list({run.model_id: run for run in runs if run.options["generator"]}.values())
         if not runs:
             raise fslbench.UserError("These runs have their generator switched off.")

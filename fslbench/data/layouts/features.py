@@ -8,6 +8,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+lazy import torch
+lazy from safetensors import SafetensorError
+lazy from safetensors.torch import load_file
 
 from fslbench.data.layouts.arrays import label_text, to_numpy
 from fslbench.data.layouts.folders import files_in
@@ -98,7 +101,7 @@ def _arrays(path: Path) -> dict[str, np.ndarray]:
             return dict(zip(("features", "labels"), map(to_numpy, content), strict=True))
         if partner := _labels_beside(path):
             return {"features": to_numpy(content), "labels": to_numpy(_load(partner))}
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         pass
     found = f"the keys {listed(content, 5)}" if isinstance(content, Mapping) else "no labels"
     raise UserError(f"{path} has {found}. {FORMS}")
@@ -134,10 +137,6 @@ def _load(path: Path) -> Any:
 
 
 def _load_tensors(path: Path) -> Any:
-    import torch
-    from safetensors import SafetensorError
-    from safetensors.torch import load_file
-
     if path.suffix.lower() in TORCH_FILES:
         return torch.load(path, "cpu", weights_only=True)
     try:

@@ -3,6 +3,8 @@
 import os
 from collections import defaultdict
 from functools import cached_property
+from itertools import takewhile
+from operator import eq
 from pathlib import Path, PurePosixPath
 from unicodedata import normalize
 
@@ -56,14 +58,13 @@ class Finder:
     def matches(self, file: str) -> list[PurePosixPath]:
         """The images whose path ends as this one does. Its extension may be left out."""
         wanted = PurePosixPath(normalize("NFC", file))
-        folders = wanted.parent.parts[::-1]
         depths = {
-            inner: len(os.path.commonprefix([folders, _spelt(inner).parent.parts[::-1]]))
+            inner: _shared_folders(wanted, _spelt(inner))
             for inner in self.by_name.get(wanted.name, ())
         }
         # A path from another machine shares only its end with ours.
         deepest = max(depths.values(), default=0)
-        enough = deepest or not folders or wanted.is_absolute()
+        enough = deepest or not wanted.parent.parts or wanted.is_absolute()
         return [inner for inner, depth in depths.items() if depth == deepest and enough]
 
     @cached_property
@@ -76,6 +77,12 @@ class Finder:
             index[_spelt(inner).name].append(inner)
             index[_spelt(inner).stem].append(inner)
         return index
+
+
+def _shared_folders(first: PurePosixPath, second: PurePosixPath) -> int:
+    """How many folders two files' paths have in common, counted from their ends."""
+    equal = map(eq, first.parent.parts[::-1], second.parent.parts[::-1], strict=False)
+    return len(list(takewhile(bool, equal)))
 
 
 def _spelt(path: PurePosixPath) -> PurePosixPath:

@@ -124,7 +124,7 @@ def _closer_look(path: Path) -> Rows | None:
             {"path": str(file), "label": str(label), "where": str(path)}
             for file, label in zip(files, labels, strict=True)
         ]
-    except (LookupError, TypeError, ValueError):
+    except LookupError, TypeError, ValueError:
         raise UserError(
             f"{path} needs image_names, as many image_labels, and label_names for those numbers."
         ) from None
