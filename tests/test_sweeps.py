@@ -93,13 +93,16 @@ def test_a_bad_suite_names_its_key_before_anything_runs(content, message):
 
 
 def test_local_processes_survive_a_crash_and_score_like_one(photos, tmp_path, monkeypatch):
-    write_plugin("fatal.py", "os._exit(1)", header="import os")
+    ended = tmp_path / "ended"
+    at_exit = f"import atexit, os, pathlib\natexit.register(pathlib.Path('{ended}').touch)"
+    write_plugin("fatal.py", "os._exit(1)", header=at_exit)
     expected = scores(fslbench.sweep(write_suite(photos, "['svm', 'protonet']"), results="serial"))
     monkeypatch.setenv("FSLBENCH_CACHE", str(tmp_path / "cache"))
     suite = write_suite(photos, "['mine', 'svm', 'protonet']")
     crashed, *others = fslbench.sweep(suite, jobs=2, plugins=["fatal.py"])
     assert "died" in crashed.error
     assert scores(others) == expected
+    assert ended.exists()  # The idle workers were not killed, and so could clean up.
 
 
 @pytest.fixture

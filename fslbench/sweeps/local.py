@@ -3,7 +3,7 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
 from itertools import chain, zip_longest
 from typing import Any
@@ -49,10 +49,10 @@ class Processes:
     def __init__(self, count: int, store: ResultStore, sweep: str) -> None:
         self._count, self._store, self._sweep = count, store, sweep
         self._pools: dict[int, Any] = {}
+        self._running: dict[Future[Any], tuple[int, int]] = {}  # with the worker and the job
 
     def run(self, jobs: Sequence[Job]) -> Finished:
-        waiting = _spread(jobs)
-        running: dict[Future[Any], tuple[int, int]] = {}
+        waiting, running = _spread(jobs), self._running
 
         def start(worker: int) -> None:
             if (index := next(waiting, None)) is not None:
@@ -72,8 +72,11 @@ class Processes:
                 yield index, result
 
     def close(self) -> None:
-        for pool in self._pools.values():
-            pool.shutdown(kill_workers=True)
+        # An idle worker ends by itself, so that it frees the processes that decoded its images.
+        busy = {worker for worker, _ in self._running.values()}
+        with ThreadPoolExecutor(self._count) as threads:
+            for worker, pool in self._pools.items():
+                threads.submit(pool.shutdown, kill_workers=worker in busy)
 
     def _submit(self, worker: int, job: Job) -> Future[Any]:
         if worker not in self._pools:
