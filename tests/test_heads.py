@@ -1,5 +1,6 @@
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given
@@ -12,6 +13,17 @@ from fslbench_heads.finetune import FineTune
 from fslbench_heads.quick_grads import by_autograd
 from fslbench_heads.softmax_solver import fit_softmax
 from samples import make_method, make_task, small_run
+
+
+@pytest.mark.parametrize("name", ["logreg", "svm"])
+def test_the_defaults_suit_features_that_no_training_classes_can_centre(name):
+    """As CLIP's, these lie in a narrow cone, and vary most where the class doesn't matter."""
+    random, labels = np.random.default_rng(0), np.arange(6).repeat(40)
+    noise = random.normal(size=(240, 16)) * np.repeat([3, 0.3], 8)
+    np.savez("cone.npz", features=6 + random.normal(size=(6, 16))[labels] + noise, labels=labels)
+    record = fslbench.run(name, "cone.npz", ways="all", shots=16, episodes=3)
+    assert not record.options["centre"]
+    assert record.accuracy > 95
 
 
 def test_class_means_allow_unequal_classes():

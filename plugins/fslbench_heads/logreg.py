@@ -1,5 +1,7 @@
 """Logistic regression."""
 
+from typing import Any
+
 import torch
 from pydantic import Field
 from torch import Tensor
@@ -11,6 +13,11 @@ from fslbench_heads.softmax_solver import fit_softmax
 
 class SoftmaxOptions(NormalisedOptions):
     penalty: float = Field(0.03, ge=1e-5, description="On the classifier's squared weights")
+
+
+def _without_centring(setting: fslbench.Setting) -> dict[str, Any]:
+    # With no training classes to centre on, features lie close together and need large weights.
+    return {} if setting.train_classes else {"penalty": 3e-5}
 
 
 class LogisticRegression(NormalisedMethod):
@@ -29,7 +36,8 @@ class LogisticRegression(NormalisedMethod):
         checked="Its weights are scikit-learn's optimum.",
     )
     options: SoftmaxOptions
-    search_space = {"penalty": fslbench.Between(1e-3, 1, log=True)}
+    search_space = {"penalty": fslbench.Between(1e-5, 1, log=True)}
+    recipes = dict.fromkeys(("smoke", "fast", "paper"), _without_centring)
 
     def classify(self, task: fslbench.Task) -> Tensor:
         return self.fit_and_answer(task.map(self.normalised))

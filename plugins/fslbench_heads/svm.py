@@ -1,5 +1,7 @@
 """The baseline of the D²GAN paper."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from pydantic import Field
@@ -12,6 +14,11 @@ from fslbench_heads.normalised import NormalisedMethod, NormalisedOptions
 class SvmOptions(NormalisedOptions):
     c: float = Field(0.1, gt=0, description="The inverse strength of regularisation")
     normalise: bool = Field(True, description="False gives raw features, not centred or scaled")
+
+
+def _without_centring(setting: fslbench.Setting) -> dict[str, Any]:
+    # With no training classes to centre on, features lie close together and need large weights.
+    return {} if setting.train_classes else {"c": 10}
 
 
 class Svm(NormalisedMethod):
@@ -32,6 +39,7 @@ class Svm(NormalisedMethod):
     )
     options: SvmOptions
     search_space = {"c": fslbench.Between(1e-3, 100, log=True)}
+    recipes = dict.fromkeys(("smoke", "fast", "paper"), _without_centring)
 
     def classify(self, task: fslbench.Task) -> Tensor:
         from sklearn import config_context
