@@ -56,8 +56,9 @@ def progress(title: str, total: int | None, done: int = 0) -> Iterator[Advance]:
             if not live and time.monotonic() - last >= SECONDS_BETWEEN_LOG_LINES:
                 last = time.monotonic()
                 state = bar.tasks[0]
-                left = timedelta(seconds=state.time_remaining or 0)
-                share = f"{state.percentage:.0f}%, {left} left" if total else state.completed
+                share = f"{state.percentage:.0f}%" if total else str(state.completed)
+                if state.time_remaining:  # It is unknown after a long pause.
+                    share += f", {timedelta(seconds=state.time_remaining)} left"
                 say(f"{title}: {share} {note}".rstrip())
 
         yield advance
