@@ -48,7 +48,11 @@ def test_the_figure_holds_the_gains_of_the_records():
 @pytest.mark.parametrize("name", RESULTS)
 def test_each_run_of_a_table_has_one_record_on_the_complete_dataset(name):
     suite = RESULTS[name]["suite"]
-    requested = Counter(request.dataset for request in load_suite(suite).requests)
+    requested = Counter(
+        request.dataset
+        for request in load_suite(suite).requests
+        if (request.method, request.shots) != ("logreg", 0)  # which is skipped
+    )
     for dataset in RESULTS[name].get("datasets", requested):
         records = runs_of(suite, dataset)
         assert len(records) == requested[dataset]
