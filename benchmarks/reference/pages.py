@@ -41,7 +41,8 @@ RESULTS: dict[str, dict[str, Any]] = {
     "caltech101": {"suite": "reference-clip", "datasets": ["caltech101"]},
     "deep": {"suite": "reference-deep", "baseline": "logreg"},
     "wide": {"suite": "reference-wide", "baseline": "logreg"},
-    "semi-supervised": {"suite": "reference-semi-supervised", "datasets": [OMNIGLOT]},
+    "semi-supervised": {"suite": "reference-semi-supervised"},
+    "semi-supervised-mini": {"suite": "reference-semi-supervised-mini"},
     "protonet-paper": {"suite": "reference-protonet-paper"},
 }
 TABLES: dict[str, Callable[[], str]] = {

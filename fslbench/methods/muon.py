@@ -31,7 +31,7 @@ def with_muon(optimizer: Optimizer, module: nn.Module, boost: float) -> Optimize
 
     @cache
     def mover(weight: Tensor) -> Backward:
-        """On a GPU, launching a step's small kernels would take longer than the backward pass."""
+        """A GPU replays the many small kernels of a weight's step as one."""
         move = partial(_move, weight, optimizer)
         return Replayed(move, [], weight.device) if weight.device.type in GRAPHS else move
 

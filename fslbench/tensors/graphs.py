@@ -1,4 +1,4 @@
-"""Replays an update's forward and backward pass from a CUDA graph.
+"""Replays a part of a training step, such as a forward and backward pass, from a CUDA graph.
 
 A small network's step is hundreds of short kernels, and launching them takes longer than running
 them. The optimiser stays outside that graph, so any optimiser and schedule work.
