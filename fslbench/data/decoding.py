@@ -98,7 +98,6 @@ def decode_all(
     examples: Iterable[Example], preprocessing: Preprocessing, count: int | None
 ) -> Iterator[tuple[Example, Decoded]]:
     """Decode in parallel and in order. Ends with an error about all the unreadable images."""
-
     # Threads start at once, but only processes scale on many small images.
     if count and count >= IMAGES_WORTH_PROCESSES:
         watch = {"initializer": end_with, "initargs": (os.getpid(),)}

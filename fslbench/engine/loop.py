@@ -22,7 +22,7 @@ from fslbench.results.record import History, Point
 from fslbench.support.console import progress, say
 from fslbench.support.errors import UserError
 from fslbench.tensors.devices import seeded
-from fslbench.tensors.graphs import GRAPHS, Backward, Replayed
+from fslbench.tensors.graphs import Backward, replayed
 from fslbench.tensors.meter import Meter
 from fslbench.tensors.weights import Tensors, restore, snapshot
 
@@ -86,9 +86,7 @@ class Loop:
 
         backbone = None if self.stage.on_features else getattr(self.method, "backbone", None)
         replayable = self.method.replayable and (backbone is None or backbone.replayable)
-        if replayable and device.type in GRAPHS:
-            return Replayed(backward, parameters, device)
-        return backward
+        return replayed(backward, parameters, device) if replayable else backward
 
     def _advance_to_end(self) -> None:
         history, steps = self._history, self.stage.steps

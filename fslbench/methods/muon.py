@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from fslbench.backbones.blocks import FEW_CHANNELS
-from fslbench.tensors.graphs import GRAPHS, Backward, Replayed
+from fslbench.tensors.graphs import Backward, replayed
 
 NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 ITERATIONS = 3
@@ -32,8 +32,7 @@ def with_muon(optimizer: Optimizer, module: nn.Module, boost: float) -> Optimize
     @cache
     def mover(weight: Tensor) -> Backward:
         """A GPU replays the many small kernels of a weight's step as one."""
-        move = partial(_move, weight, optimizer)
-        return Replayed(move, [], weight.device) if weight.device.type in GRAPHS else move
+        return replayed(partial(_move, weight, optimizer), [], weight.device)
 
     @torch.no_grad()
     def step(*_: Any) -> None:

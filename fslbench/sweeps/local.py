@@ -74,9 +74,12 @@ class Processes:
     def close(self) -> None:
         # An idle worker ends by itself, so that it frees the processes that decoded its images.
         busy = {worker for worker, _ in self._running.values()}
-        with ThreadPoolExecutor(self._count) as threads:
-            for worker, pool in self._pools.items():
-                threads.submit(pool.shutdown, kill_workers=worker in busy)
+
+        def end(worker: int) -> None:
+            self._pools[worker].shutdown(kill_workers=worker in busy)
+
+        with ThreadPoolExecutor(self._count) as threads:  # Each takes a while to unload torch.
+            list(threads.map(end, self._pools))
 
     def _submit(self, worker: int, job: Job) -> Future[Any]:
         if worker not in self._pools:

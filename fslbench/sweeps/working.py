@@ -21,6 +21,7 @@ lazy from fslbench.sweeps.cluster import Cluster
 
 class Workers(Protocol):
     def run(self, jobs: Sequence[Job]) -> Finished: ...
+
     def close(self) -> None: ...
 
 

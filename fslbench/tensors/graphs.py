@@ -52,6 +52,11 @@ class CudaGraph:
 GRAPHS: dict[str, type[CudaGraph]] = {"cuda": CudaGraph}
 
 
+def replayed(backward: Backward, parameters: list[nn.Parameter], device: torch.device) -> Backward:
+    """The same work from a graph, where the device has graphs."""
+    return Replayed(backward, parameters, device) if device.type in GRAPHS else backward
+
+
 class Replayed:
     """A `Backward` that does what another does, from a graph once it is warm."""
 
